@@ -1,0 +1,36 @@
+cmake_minimum_required(VERSION 3.22)
+project(ptagent VERSION 0.1.0 LANGUAGES C ASM
+        DESCRIPTION "Intel PT profiling agent with an HTTP interface")
+
+option(PTAGENT_WERROR "Treat compiler warnings as errors" OFF)
+option(PTAGENT_TESTS "Build the tests and benchmarks (the model is built regardless)" OFF)
+set(PTAGENT_SANITIZE "" CACHE STRING "Sanitizers for the unit tests: address,undefined or thread")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_FLAGS_RELWITHDEBINFO "-O2 -g")
+set(CMAKE_C_STANDARD 17)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+add_compile_definitions(_GNU_SOURCE PTAGENT_VERSION="${PROJECT_VERSION}")
+add_compile_options(-Wall -Wextra -Wconversion $<$<BOOL:${PTAGENT_WERROR}>:-Werror>)
+include_directories(${PROJECT_SOURCE_DIR})
+if(PTAGENT_SANITIZE)
+  add_compile_options(-fsanitize=${PTAGENT_SANITIZE} -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${PTAGENT_SANITIZE})
+endif()
+
+include(GNUInstallDirs)
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+
+add_subdirectory(decode)
+add_subdirectory(exporters)
+add_subdirectory(agent)
+enable_testing()
+add_subdirectory(tests)
