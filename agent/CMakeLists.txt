@@ -1,0 +1,13 @@
+file(GLOB settings_sources CONFIGURE_DEPENDS settings/*.c)
+add_library(pta_settings STATIC ${settings_sources})
+target_link_libraries(pta_settings PUBLIC pta_base)
+
+# Everything that the core, the command and the unit tests may share.
+file(GLOB sources CONFIGURE_DEPENDS */*.c)
+list(FILTER sources EXCLUDE REGEX "/agent/(settings|stub|runtime|cli)/[^/]*$")
+add_library(pta_agent STATIC ${sources})
+target_link_libraries(pta_agent PUBLIC pta_settings pta_exporters)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
+add_executable(ptagent ${cli_sources})
+target_link_libraries(ptagent pta_agent)

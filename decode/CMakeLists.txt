@@ -1,0 +1,21 @@
+pkg_check_modules(ELFUTILS REQUIRED IMPORTED_TARGET libelf libdw)
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET GLOBAL jansson)
+pkg_check_modules(ZLIB REQUIRED IMPORTED_TARGET GLOBAL zlib)
+find_library(IPT_LIBRARY ipt REQUIRED)
+find_library(ZYDIS_LIBRARY Zydis REQUIRED)
+
+# Needs only libc, so that the stub can link it.
+file(GLOB base_sources CONFIGURE_DEPENDS base/*.c)
+add_library(pta_base STATIC ${base_sources})
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+list(REMOVE_ITEM sources ${base_sources})
+add_library(pta_decode STATIC ${sources})
+target_link_libraries(pta_decode PUBLIC
+  pta_base
+  PkgConfig::ELFUTILS
+  PkgConfig::JANSSON
+  PkgConfig::ZLIB
+  ${IPT_LIBRARY}
+  ${ZYDIS_LIBRARY}
+  Threads::Threads)

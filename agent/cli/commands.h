@@ -1,0 +1,11 @@
+/* The subcommands of `ptagent`. Each gets its own name as argv[0] and returns the exit status. */
+#pragma once
+
+#include "decode/base/error.h"
+
+#define PTA_EXIT_USAGE 2
+
+int pta_command_run(int argc, char **argv);
+
+/* Prints cause and remedy on stderr, with control characters made visible. Returns `status`. */
+int pta_cli_fail(const struct pta_error *error, int status);

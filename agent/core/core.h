@@ -1,0 +1,41 @@
+/* The seam between the stub, which lives on the host's libc, and the core, which has a libc and a
+ * heap of its own. Nothing but this crosses it.
+ *
+ * Threads: pta_core_run is called on an agent thread that blocks all signals and has a descriptor
+ * table of its own, with 0 to 2 reserved. Host threads only write `stop` and ring the bell. */
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "agent/settings/settings.h"
+
+enum pta_stop {
+    PTA_RUN,
+    PTA_STOP_PAUSE,       /* a later run carries on with the data kept */
+    PTA_STOP_PAUSE_FILES, /* the same, and the host may lose access to its files meanwhile */
+    PTA_STOP_EXIT,        /* the host is ending: hand over totals and write the output, quickly */
+    PTA_STOP_FINAL,       /* as EXIT, and free everything: the agent is being detached */
+};
+
+/* Owned by the stub; lives as long as the process. */
+struct pta_link {
+    struct pta_settings settings;
+    bool attached;      /* so nothing is interposed, and earlier CPU time is not ours to report */
+    pid_t resuming_tid; /* the host thread that started this run; /proc may be out of reach */
+    pid_t parent_at_start; /* getppid() before the parent had time to end */
+    _Atomic int stop;      /* enum pta_stop */
+    _Atomic uint32_t bell; /* the decode thread sleeps on this; see pta_bell_ring */
+
+    /* A thread made by the host's libc that shares the caller's signal mask and descriptors. */
+    int (*start_thread)(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);
+    void (*join_thread)(pthread_t thread);
+    /* One line on the host's stderr, from an agent thread. */
+    void (*complain)(const struct pta_error *error);
+
+    struct pta_core *core; /* the core's, across pauses; NULL at first and in a forked child */
+};
+
+/* Becomes the decode thread, and returns once `stop` is set, with its other threads joined and its
+ * events, rings and sockets closed. Negative if the agent gave up, having said why. */
+int pta_core_run(struct pta_link *link);

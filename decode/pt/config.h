@@ -1,0 +1,17 @@
+/* How a stream of Intel PT was recorded. Plain data. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+struct pta_pt_config {
+    uint16_t family; /* 0 if the CPU is unknown */
+    uint8_t model, stepping;
+    uint32_t tsc_art_numerator, tsc_art_denominator; /* CPUID 0x15 EBX and EAX; 0 if unknown */
+    uint8_t nominal_ratio;                           /* max_nonturbo_ratio; 0 if unknown */
+    uint8_t mtc_period, cyc_threshold;
+    bool tsc, mtc, cyc;
+    bool filtered;          /* an address filter turns tracing off outside some code */
+    uint64_t reference_tsc; /* any TSC value near the trace: packets carry only 56 bits */
+    uint64_t tsc_hz;        /* 0 if unknown */
+};

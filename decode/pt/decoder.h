@@ -1,0 +1,63 @@
+/* Intel PT bytes in; calls and their statistics out.
+ *
+ * Threads: a decoder, its streams and its cursors belong to the thread that uses its space. */
+#pragma once
+
+#include "decode/model/events.h"
+#include "decode/model/report.h"
+#include "decode/pt/config.h"
+#include "decode/symbols/space.h"
+
+enum pta_engine {
+    PTA_ENGINE_FAST,   /* the cached path, with libipt for anything unusual */
+    PTA_ENGINE_LIBIPT, /* libipt alone */
+};
+
+/* What has been learnt about one process's code, shared by its streams. */
+struct pta_decoder;
+
+/* Its caches stay within `cache_limit` bytes. */
+struct pta_decoder *pta_decoder_new(struct pta_space *space, enum pta_engine engine,
+                                    size_t cache_limit);
+/* Adds the figures of all its streams since the last collect: totals, and rows per function. */
+int pta_decoder_collect(struct pta_decoder *decoder, struct pta_report *report);
+void pta_decoder_free(struct pta_decoder *decoder);
+
+/* A stack sample taken during a stream. Joined at its interrupt, it names the callers above the
+ * stream's start. */
+struct pta_anchor {
+    uint64_t tsc;
+    const uint64_t *addresses; /* as pta_unwind gives them */
+    uint32_t count;
+    bool complete;
+};
+
+/* An unbroken stretch of one thread's trace, decoded as it arrives. */
+struct pta_stream;
+
+struct pta_stream *pta_stream_open(struct pta_decoder *decoder, const struct pta_pt_config *config);
+/* Copies it. Give an anchor before the bytes that hold its interrupt. */
+int pta_stream_anchor(struct pta_stream *stream, const struct pta_anchor *anchor);
+/* The bytes may be split anywhere; those before the first PSB are skipped. */
+int pta_stream_feed(struct pta_stream *stream, const void *bytes, size_t size);
+/* Calls still open count as cut. */
+void pta_stream_close(struct pta_stream *stream);
+
+/* A stream's bytes, kept so that its single calls can be listed on request. */
+struct pta_window {
+    struct pta_pt_config config;
+    const uint8_t *bytes;
+    size_t size;
+    const struct pta_anchor *anchors; /* in time order */
+    size_t anchor_count;
+};
+
+/* The window's CALL and GAP events, or its INSTRUCTION events, without a THREAD event and in
+ * bounded memory. Adds nothing to the decoder's figures. The window must outlive the cursor; other
+ * streams and cursors may run between its steps. NULL if memory is short. */
+struct pta_cursor *pta_window_calls(struct pta_decoder *decoder, const struct pta_window *window);
+struct pta_cursor *pta_window_instructions(struct pta_decoder *decoder,
+                                           const struct pta_window *window);
+
+/* The real resolution of call times under these settings; 0 without TSC. */
+uint64_t pta_pt_resolution_ns(const struct pta_pt_config *config);
