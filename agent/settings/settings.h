@@ -4,10 +4,7 @@
  * Threads: any; the struct is plain data with no pointers. */
 #pragma once
 
-#include <limits.h>
-#include <stddef.h>
-#include <sys/socket.h>
-
+#include "agent/settings/listen.h"
 #include "decode/base/error.h"
 #include "decode/model/origin.h"
 
@@ -18,12 +15,6 @@ enum pta_timing {
     PTA_TIMING_FINE,   /* the fastest MTC, and CYC */
 };
 
-struct pta_listen_address {
-    struct sockaddr_storage address; /* AF_INET, AF_INET6 or AF_UNIX */
-    socklen_t size;
-    bool is_default; /* so a stranger on it may be avoided by taking a free port */
-};
-
 /* How Intel PT records; POST /start can change these. */
 struct pta_trace_settings {
     uint64_t buffer_bytes; /* 0: fitted */
@@ -31,6 +22,9 @@ struct pta_trace_settings {
     bool tsc;
     enum pta_timing timing;
 };
+
+/* As PTAGENT_TIMING takes them; ends with NULL. */
+extern const char *const pta_timing_names[];
 
 #define PTA_PATH_SIZE 1024
 
@@ -53,7 +47,7 @@ struct pta_option {
     const char *preset;   /* goes through the same parser; "" for unset */
     const char *valid;
     const char *help;
-    bool (*parse)(const char *text, void *field, size_t size);
+    bool (*parse)(const char *text, void *field, size_t size); /* gets trimmed text */
     size_t offset, size;
 };
 
@@ -61,7 +55,7 @@ struct pta_option {
 extern const struct pta_option pta_options[];
 
 void pta_settings_init(struct pta_settings *settings);
-/* By variable or flag, where - and _ are alike; NULL if there is none. */
+/* By flag, in any case and where - and _ are alike; NULL if there is none. */
 const struct pta_option *pta_option_find(const char *name);
 /* Blank text means the default. On failure the settings are unchanged. */
 int pta_settings_set(struct pta_settings *settings, const struct pta_option *option,
@@ -71,7 +65,3 @@ int pta_settings_check(const struct pta_settings *settings, struct pta_error *er
 /* Defaults, then the PTAGENT_ entries of `environment`, then the check. */
 int pta_settings_load(struct pta_settings *settings, char *const *environment,
                       struct pta_error *error);
-
-bool pta_listen_is_local(const struct pta_listen_address *listen);
-/* As PTAGENT_LISTEN takes it: 127.0.0.1:7426, [::1]:7426 or unix:PATH. */
-void pta_listen_format(const struct pta_listen_address *listen, char *text, size_t size);

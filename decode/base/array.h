@@ -22,8 +22,8 @@
 #define pta_array_free(array) \
     (free((array)->items), (array)->items = NULL, (array)->count = (array)->capacity = 0)
 
-#define pta_array_each(item, array)                         \
-    for (__typeof__((array)->items)(item) = (array)->items; \
+#define pta_array_each(item, array)                            \
+    for (__typeof__(*(array)->items) *(item) = (array)->items; \
          (item) && (item) < (array)->items + (array)->count; (item)++)
 
 bool pta_array_reallocate(void *items_address, size_t *capacity, size_t wanted, size_t item_size);

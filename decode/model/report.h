@@ -11,6 +11,7 @@
 
 struct pta_function_stats {
     uint32_t function;
+    uint32_t sample_mark; /* private */
     /* From Intel PT. Times cover all that was seen, cut calls too. */
     uint64_t calls;     /* entries seen, by tail call too */
     uint64_t cut_calls; /* calls whose entry or exit was not seen */
@@ -45,6 +46,7 @@ struct pta_report {
     struct pta_map function_index;
     struct pta_pool stacks;
     PTA_ARRAY(struct pta_stack_weight) stack_weights;
+    uint32_t sample_mark; /* private */
 };
 
 enum pta_report_parts {
@@ -57,6 +59,9 @@ enum pta_report_parts {
 
 /* The function's row, added if new; NULL if memory is short. Valid until the next is added. */
 struct pta_function_stats *pta_report_function(struct pta_report *report, uint32_t function);
+/* Adds `from`, whatever its own `function`, to the row of `function`. */
+int pta_report_add_stats(struct pta_report *report, uint32_t function,
+                         const struct pta_function_stats *from);
 /* Adds a line to the profile and its time to the functions on it. Totals are the caller's. */
 int pta_report_add_sample(struct pta_report *report, const struct pta_stack *stack);
 

@@ -1,0 +1,150 @@
+"""Starts programs with the agent and talks to it, as a user would."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import time
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("PTAGENT_BUILD", ROOT / "build")).resolve()
+PROGRAMS = BUILD / "programs"
+PTAGENT = BUILD / "ptagent"
+PTMODEL = BUILD / "ptmodel"
+LONG = os.environ.get("PTAGENT_LONG_TESTS") == "1"
+NOBODY = 65534
+PATIENCE = 60  # seconds; only a failing test waits this long
+
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root to act as another user")
+needs_model = pytest.mark.skipif(not PTMODEL.exists(), reason="the device model was not built")
+
+_opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def tool(name):
+    """The path of an installed program; skips the test without it."""
+    path = shutil.which(name, path="/usr/bin:/usr/sbin:" + os.environ["PATH"])
+    return path or pytest.skip(f"{name} is not installed")
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_for(condition, what):
+    """Polls until `condition` gives something true, and returns that."""
+    deadline = time.monotonic() + PATIENCE
+    pause = 0.01
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(pause)
+        pause = min(pause * 1.5, 0.25)
+    return result
+
+
+def environment(library=None, **settings):
+    """This environment with only the given settings: rate=500 is PTAGENT_RATE=500."""
+    result = {k: v for k, v in os.environ.items() if not k.startswith("PTAGENT_")}
+    result.update({f"PTAGENT_{k.upper()}": str(v) for k, v in settings.items() if v is not None})
+    if library:
+        result["LD_PRELOAD"] = str(library)
+    return result
+
+
+class Client:
+    """The HTTP side of an agent."""
+
+    def __init__(self, port):
+        self.port = port
+        self.url = f"http://127.0.0.1:{port}"
+
+    def request(self, path, method="GET", headers=None, body=None):
+        """Status, headers and body, for a failed request too."""
+        request = urllib.request.Request(self.url + path, body, headers or {}, method=method)
+        try:
+            answer = _opener.open(request, timeout=PATIENCE)
+        except urllib.error.HTTPError as refusal:
+            answer = refusal
+        with answer:
+            return answer.status, answer.headers, answer.read()
+
+    def get(self, path, method="GET"):
+        status, _, body = self.request(path, method)
+        assert 200 <= status < 300, f"{method} {path}: {status} {body!r}"
+        return body
+
+    def json(self, path, method="GET"):
+        return json.loads(self.get(path, method))
+
+    def metrics(self):
+        """Values by series, as written: metrics()['name{label="value"}']."""
+        lines = self.get("/metrics").decode().splitlines()
+        pairs = (line.rsplit(" ", 1) for line in lines if line and not line.startswith("#"))
+        return {series: float(value) for series, value in pairs}
+
+    def is_healthy(self):
+        try:
+            return self.request("/healthz")[0] == 200
+        except OSError:
+            return False
+
+    def samples(self, query="", kind=None):
+        threads = self.json(f"/trace?{query}")["threads"]
+        return [s for t in threads for s in t["samples"] if kind in (None, s["kind"])]
+
+
+class Host(Client):
+    """A program running with the agent, in a session of its own that `close` ends."""
+
+    def __init__(self, command, library, model=None, env=None, user=None, cwd=None, **settings):
+        super().__init__(settings.pop("port", None) or free_port())
+        settings.setdefault("listen", self.port)
+        if model is not None:
+            command, library = [PTMODEL, *model, *command], None
+        identity = {} if user is None else {"user": user, "group": user, "extra_groups": []}
+        self.process = subprocess.Popen(
+            [str(word) for word in command],
+            env=environment(library, **settings) | (env or {}),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            cwd=cwd,
+            start_new_session=True,
+            **identity,
+        )
+        self.pid = self.process.pid
+
+    def ready(self):
+        wait_for(self.is_healthy, "/healthz")
+        return self
+
+    def tell(self, line):
+        self.process.stdin.write(line + "\n")
+        self.process.stdin.flush()
+
+    def hear(self):
+        return self.process.stdout.readline().rstrip("\n")
+
+    def finish(self):
+        """Closes its input and waits: exit status, stdout, stderr."""
+        output, errors = self.process.communicate(timeout=PATIENCE)
+        return self.process.returncode, output, errors
+
+    def close(self):
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.pid, signal.SIGKILL)
+        self.process.wait()
+        for pipe in (self.process.stdin, self.process.stdout, self.process.stderr):
+            with contextlib.suppress(BrokenPipeError):
+                pipe.close()
