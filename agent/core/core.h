@@ -18,6 +18,13 @@ enum pta_stop {
     PTA_STOP_FINAL,       /* as EXIT, and free everything: the agent is being detached */
 };
 
+struct pta_heap_usage {
+    uint64_t used_bytes;     /* in live allocations */
+    uint64_t resident_bytes; /* pages held; this is what the limit bounds */
+    uint64_t limit_bytes;
+    uint64_t refusals;
+};
+
 /* Owned by the stub; lives as long as the process. */
 struct pta_link {
     struct pta_settings settings;
@@ -32,10 +39,20 @@ struct pta_link {
     void (*join_thread)(pthread_t thread);
     /* One line on the host's stderr, from an agent thread. */
     void (*complain)(const struct pta_error *error);
+    /* The core calls this once a run is recording: with PTAGENT_OUTPUT, main waits for it. */
+    void (*recording)(void);
+    /* False if a seccomp filter might answer this system call by killing. Ask before any call
+     * that agent/stub/calls.c lists as optional. Quick; any agent thread. */
+    bool (*may_call)(long number);
+    /* Quick; any agent thread. NULL where the core runs on an ordinary heap, as in unit tests. */
+    void (*heap_usage)(struct pta_heap_usage *usage);
+    struct pta_trap *trap; /* for pta_timer_open; without a stub, pta_trap() */
 
     struct pta_core *core; /* the core's, across pauses; NULL at first and in a forked child */
 };
 
 /* Becomes the decode thread, and returns once `stop` is set, with its other threads joined and its
- * events, rings and sockets closed. Negative if the agent gave up, having said why. */
+ * events, rings and sockets closed. Negative if the agent gave up, having said why.
+ * `stop` may be set on entry, when the host is about to lose its files before the first run. To
+ * detach, the core sets PTA_STOP_FINAL itself. Descriptors don't outlive a run. */
 int pta_core_run(struct pta_link *link);
