@@ -12,6 +12,7 @@ struct pta_pt_config {
     uint8_t mtc_period, cyc_threshold;
     bool tsc, mtc, cyc;
     bool filtered;          /* an address filter turns tracing off outside some code */
+    bool kernel;            /* kernel code was traced and a slicer cut it out: list it as gaps */
     uint64_t reference_tsc; /* any TSC value near the trace: packets carry only 56 bits */
     uint64_t tsc_hz;        /* 0 if unknown */
 };

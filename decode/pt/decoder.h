@@ -19,6 +19,10 @@ struct pta_decoder;
 /* Its caches stay within `cache_limit` bytes. */
 struct pta_decoder *pta_decoder_new(struct pta_space *space, enum pta_engine engine,
                                     size_t cache_limit);
+/* Lets a feed of several MiB run on this many threads, with exactly the result of one. They end
+ * before the feed returns, and share the cache limit. Feed PTA_BYTES_PER_THREAD for each. */
+void pta_decoder_set_threads(struct pta_decoder *decoder, unsigned threads);
+#define PTA_BYTES_PER_THREAD (UINT64_C(8) << 20)
 /* Adds the figures of all its streams since the last collect: totals, and rows per function. */
 int pta_decoder_collect(struct pta_decoder *decoder, struct pta_report *report);
 void pta_decoder_free(struct pta_decoder *decoder);
@@ -40,8 +44,48 @@ struct pta_stream *pta_stream_open(struct pta_decoder *decoder, const struct pta
 int pta_stream_anchor(struct pta_stream *stream, const struct pta_anchor *anchor);
 /* The bytes may be split anywhere; those before the first PSB are skipped. */
 int pta_stream_feed(struct pta_stream *stream, const void *bytes, size_t size);
+/* Bytes are missing here: open calls are cut, and decoding goes on at the next PSB. */
+void pta_stream_gap(struct pta_stream *stream, enum pta_gap_reason reason);
+/* Adds CPU time that the thread spent inside this stream to PTA_TOTAL_COVERED_NS. A stream that is
+ * never told estimates it, as a trace can't tell a long system call from a sleep; call this with 0
+ * before the first feed to turn the estimate off. */
+void pta_stream_ran(struct pta_stream *stream, uint64_t cpu_ns);
+/* Where the latest stretch that could not be decoded began. */
+struct pta_stream_fault {
+    uint64_t count;             /* of such stretches so far; 0 if the rest is unset */
+    uint64_t offset;            /* among all bytes fed */
+    uint64_t address;           /* 0 if unknown */
+    enum pta_gap_reason reason; /* OVERFLOW, DECODE_ERROR or MISSING_CODE */
+    const char *cause;          /* static text */
+};
+const struct pta_stream_fault *pta_stream_fault(const struct pta_stream *stream);
 /* Calls still open count as cut. */
 void pta_stream_close(struct pta_stream *stream);
+
+/* Some of a thread's trace. */
+struct pta_piece {
+    const uint8_t *bytes; /* valid until the source's next step */
+    size_t size;          /* any, 0 too */
+    bool after_gap;       /* as pta_stream_gap before these bytes */
+    enum pta_gap_reason reason;
+};
+
+/* A thread's trace of any size. The first member of whatever produces it. */
+struct pta_pt_source {
+    /* 1 with a piece, 0 at the end, or -errno; a cursor passes -EAGAIN on and asks again. */
+    int (*next)(struct pta_pt_source *source, struct pta_piece *piece);
+    /* Back to the start, to give the same bytes and gaps again; 0 or -errno. */
+    int (*rewind)(struct pta_pt_source *source);
+    struct pta_pt_config config;
+    const struct pta_anchor *anchors; /* in time order; may be NULL */
+    size_t anchor_count;
+};
+
+/* As pta_window_calls and pta_window_instructions. The source, at its start, must outlive the
+ * cursor; calls read it twice. */
+struct pta_cursor *pta_source_calls(struct pta_decoder *decoder, struct pta_pt_source *source);
+struct pta_cursor *pta_source_instructions(struct pta_decoder *decoder,
+                                           struct pta_pt_source *source);
 
 /* A stream's bytes, kept so that its single calls can be listed on request. */
 struct pta_window {
