@@ -1,10 +1,11 @@
-file(GLOB settings_sources CONFIGURE_DEPENDS settings/*.c)
+file(GLOB settings_sources CONFIGURE_DEPENDS settings/*.c family/birth.c family/process.c)
 add_library(pta_settings STATIC ${settings_sources})
 target_link_libraries(pta_settings PUBLIC pta_base)
 
 # Everything that the core, the command and the unit tests may share.
 file(GLOB sources CONFIGURE_DEPENDS */*.c)
 list(FILTER sources EXCLUDE REGEX "/agent/(settings|stub|runtime|cli)/[^/]*$")
+list(REMOVE_ITEM sources ${settings_sources})
 add_library(pta_agent STATIC ${sources})
 target_link_libraries(pta_agent PUBLIC pta_settings pta_exporters)
 

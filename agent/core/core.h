@@ -8,6 +8,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "agent/family/birth.h"
 #include "agent/settings/settings.h"
 
 enum pta_stop {
@@ -48,7 +49,8 @@ struct pta_link {
     void (*heap_usage)(struct pta_heap_usage *usage);
     struct pta_trap *trap; /* for pta_timer_open; without a stub, pta_trap() */
 
-    struct pta_core *core; /* the core's, across pauses; NULL at first and in a forked child */
+    struct pta_birth birth; /* see pta_birth_note */
+    struct pta_core *core;  /* the core's, across pauses; NULL at first and in a forked child */
 };
 
 /* Becomes the decode thread, and returns once `stop` is set, with its other threads joined and its

@@ -1,0 +1,9 @@
+/* Whether a program can load the agent at all. */
+#pragma once
+
+#include "decode/base/error.h"
+
+/* -ENOEXEC, with cause and remedy, for an ELF file that is static, not x86-64, or linked against
+ * another libc than glibc. Anything else passes, also a file that can't be read. `path` may be
+ * /proc/PID/exe; `name` is what the error calls it. */
+int pta_target_check(const char *path, const char *name, struct pta_error *error);

@@ -1,0 +1,15 @@
+/* What /proc says about a process. Any thread; needs only libc, and allocates nothing. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+struct pta_process_facts {
+    pid_t pid, parent, group, session;
+    uint64_t start; /* in ticks since boot; tells it from a later process with its ID */
+    bool has_ended; /* and has not been waited for */
+};
+
+/* False if there is no such process, or /proc hides it. A `pid` of 0 is the caller. */
+bool pta_process_facts(pid_t pid, struct pta_process_facts *facts);
