@@ -45,7 +45,7 @@ struct pta_format {
 /* json, functions, table, perfetto, pftrace, pprof, folded, svg, html, instructions, perf.
  * Ends with a NULL name. */
 extern const struct pta_format pta_formats[];
-/* self, total, calls, p50, p99, max, cpu_self, cpu_total, name. Ends with NULL. */
+/* self, total, calls, p50, p99, max, cpu_self, cpu_total, cut_calls, name. Ends with NULL. */
 extern const char *const pta_sort_names[];
 
 /* Both ignore letter case, and fail with NULL and an error that lists the valid values. The

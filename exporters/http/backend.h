@@ -3,7 +3,11 @@
  *
  * Threads: the first group is called on the HTTP thread and never waits for the decode thread.
  * The rest is called only from inside a job, on the decode thread. Errors become HTTP statuses by
- * their code: EINVAL 400, ENOENT 404, EBUSY and EOPNOTSUPP 409, anything else 503. */
+ * their code: EINVAL 400, ENOENT 404, EBUSY and EOPNOTSUPP 409, anything else 503.
+ *
+ * open_trace, read_report, read_recording and call may give -EAGAIN, having written nothing, while
+ * a family waits for its other processes. The same call is then made again in a later job, until
+ * it gives something else, even if the client has left. */
 #pragma once
 
 #include <jansson.h>

@@ -16,6 +16,8 @@ struct pta_access_options {
     /* May read everything without a token, as may root and the process's present user. For a
      * server that has dropped its privileges, the user that started it. */
     uint32_t owner_uid;
+    /* Start even if a token file is unusable, as after a setuid; it opens nothing meanwhile. */
+    bool tolerate_tokens;
 };
 
 struct pta_server;

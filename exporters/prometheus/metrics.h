@@ -16,6 +16,7 @@ struct pta_metrics {
     uint64_t totals[PTA_TOTAL_COUNT];
     uint64_t cooled_ns; /* CLOCK_MONOTONIC */
     uint64_t recent_cpu_ns, recent_covered_ns;
+    uint64_t dropped_readings;
     struct pta_ranking cpu, calls;
     struct pta_readings readings;
 };
