@@ -1,0 +1,44 @@
+/* What /proc says about another process or thread. For the command only. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "decode/base/array.h"
+#include "decode/base/error.h"
+
+/* IDs are as the caller's namespaces see them. */
+struct pta_task {
+    pid_t tid, pid, parent, tracer;
+    pid_t inner_tid; /* as the task itself sees it */
+    uid_t uid;       /* effective */
+    gid_t gid;
+    char name[64];
+    char state; /* R, S, D, T, t or Z */
+    unsigned threads;
+    unsigned seccomp_mode, seccomp_filters;
+    uint64_t capabilities; /* effective */
+    bool no_new_privileges, has_shadow_stack;
+};
+
+typedef PTA_ARRAY(pid_t) pta_ids;
+
+struct pta_proc_path {
+    char text[1280];
+};
+
+/* /proc/ID/ and the formatted rest. */
+struct pta_proc_path pta_proc_path(pid_t id, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+/* `id` is a process's or a thread's. -ESRCH if there is none. */
+int pta_task_read(pid_t id, struct pta_task *task, struct pta_error *error);
+bool pta_task_has_ended(const struct pta_task *task);
+bool pta_task_can(const struct pta_task *task, int capability);
+/* `kind` is a name in /proc/ID/ns. True also where that can't be told. */
+bool pta_task_shares_namespace(pid_t id, const char *kind);
+
+/* Both append. Threads come oldest first, and a parent before its children. */
+void pta_list_threads(pid_t pid, pta_ids *threads);
+void pta_list_descendants(pid_t pid, pta_ids *descendants);
