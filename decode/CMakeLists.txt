@@ -3,6 +3,8 @@ pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET GLOBAL jansson)
 pkg_check_modules(ZLIB REQUIRED IMPORTED_TARGET GLOBAL zlib)
 find_library(IPT_LIBRARY ipt REQUIRED)
 find_library(ZYDIS_LIBRARY Zydis REQUIRED)
+find_library(UNWIND_LIBRARY unwind-x86_64 REQUIRED)
+find_library(IBERTY_LIBRARY NAMES iberty_pic iberty REQUIRED)
 
 # Needs only libc, so that the stub can link it.
 file(GLOB base_sources CONFIGURE_DEPENDS base/*.c)
@@ -18,4 +20,6 @@ target_link_libraries(pta_decode PUBLIC
   PkgConfig::ZLIB
   ${IPT_LIBRARY}
   ${ZYDIS_LIBRARY}
+  ${UNWIND_LIBRARY}
+  ${IBERTY_LIBRARY}
   Threads::Threads)

@@ -79,7 +79,7 @@ enum pta_symbol_role {
     PTA_ROLE_PLT,      /* a linker's stub */
     PTA_ROLE_RESOLVER, /* the loader's lazy-binding trampoline */
     PTA_ROLE_THUNK,    /* a retpoline or return thunk */
-    PTA_ROLE_UNKNOWN,  /* neither a symbol nor an unwind entry bounds it */
+    PTA_ROLE_UNKNOWN,  /* no symbol or unwind entry bounds it: named by the address itself */
 };
 
 struct pta_symbol {
@@ -95,3 +95,11 @@ void pta_space_symbol(struct pta_space *space, uint64_t address, uint64_t tsc,
  * Cached. Returns how many, from 1 to `capacity`. */
 size_t pta_space_frames(struct pta_space *space, uint64_t address, uint64_t tsc, uint32_t *frames,
                         size_t capacity);
+
+/* The visitor's result, if not 0, ends the walk and is returned. */
+typedef int pta_mapping_visitor(void *context, const struct pta_mapping *mapping);
+/* Each mapping that shows at some time from `from_tsc` to `to_tsc`, oldest first, so that mapping
+ * them in this order rebuilds the space. Build IDs are filled in where known. The visitor must not
+ * add or forget mappings. */
+int pta_space_list(struct pta_space *space, uint64_t from_tsc, uint64_t to_tsc,
+                   pta_mapping_visitor *visit, void *context);

@@ -36,4 +36,9 @@ struct pta_unwinder *pta_unwinder_new(struct pta_space *space);
  * lies inside the call. *complete tells whether the last is the thread's entry. */
 size_t pta_unwind(struct pta_unwinder *unwinder, const struct pta_snapshot *snapshot,
                   uint64_t *addresses, size_t capacity, bool *complete);
+/* The same, and for each frame its canonical frame address: the stack pointer before the call that
+ * made the frame, so that its return address is 8 bytes below. 0 where that is unknown. */
+size_t pta_unwind_frames(struct pta_unwinder *unwinder, const struct pta_snapshot *snapshot,
+                         uint64_t *addresses, uint64_t *frame_addresses, size_t capacity,
+                         bool *complete);
 void pta_unwinder_free(struct pta_unwinder *unwinder);

@@ -1,0 +1,241 @@
+#include "decode/symbols/eh_frame.h"
+
+#include <dwarf.h>
+#include <string.h>
+
+#include "decode/base/buffer.h"
+#include "decode/symbols/module.h"
+
+/* The start of an entry, which holds all that is needed of it. */
+struct entry {
+    char bytes[64];
+    uint64_t at, next;
+    struct pta_reader reader;
+};
+
+static uint8_t take_byte(struct pta_reader *reader)
+{
+    uint8_t byte;
+    pta_reader_copy(reader, &byte, 1);
+    return byte;
+}
+
+static uint64_t take_leb128(struct pta_reader *reader)
+{
+    uint64_t value = 0;
+    uint8_t byte = 0x80;
+    for (unsigned shift = 0; byte & 0x80 && shift < 64; shift += 7) {
+        byte = take_byte(reader);
+        value |= (uint64_t)(byte & 0x7f) << shift;
+    }
+    return value;
+}
+
+static uint64_t position(const struct entry *entry)
+{
+    return entry->at + (uint64_t)(entry->reader.at - entry->bytes);
+}
+
+static uint64_t take_pointer(struct entry *entry, uint8_t encoding)
+{
+    uint64_t base = (encoding & 0x70) == DW_EH_PE_pcrel ? position(entry) : 0;
+    switch (encoding & 0x0f) {
+    case DW_EH_PE_sdata4:
+        return base + (uint64_t)(int32_t)pta_reader_u32(&entry->reader);
+    case DW_EH_PE_udata4:
+        return base + pta_reader_u32(&entry->reader);
+    case DW_EH_PE_absptr:
+    case DW_EH_PE_sdata8:
+    case DW_EH_PE_udata8:
+        return base + pta_reader_u64(&entry->reader);
+    default:
+        entry->reader.failed = true;
+        return 0;
+    }
+}
+
+static void read_bytes(struct pta_file *file, uint64_t at, struct entry *entry)
+{
+    entry->at = at;
+    entry->reader =
+        pta_reader_of(entry->bytes, pta_file_read_at(file, at, entry->bytes, sizeof entry->bytes));
+}
+
+static bool read_entry(struct pta_file *file, uint64_t at, struct entry *entry)
+{
+    read_bytes(file, at, entry);
+    uint64_t length = pta_reader_u32(&entry->reader);
+    if (length < (uint64_t)(entry->reader.end - entry->reader.at))
+        entry->reader.end = entry->reader.at + length;
+    entry->next = at + 4 + length;
+    return length && length != UINT32_MAX;
+}
+
+/* How a common entry's FDEs encode addresses; DW_EH_PE_omit if it can't be read. */
+static uint8_t read_encoding(struct pta_file *file, uint64_t at, bool *has_augmentation)
+{
+    struct entry cie;
+    struct pta_reader *reader = &cie.reader;
+
+    if (!read_entry(file, at, &cie) || pta_reader_u32(reader) != 0)
+        return DW_EH_PE_omit;
+    take_byte(reader); /* version */
+    const char *letter = pta_reader_text(reader);
+    *has_augmentation = *letter == 'z';
+    if (!*has_augmentation)
+        return DW_EH_PE_absptr;
+    for (int i = 0; i < 4; i++)
+        take_leb128(reader); /* two alignments, the return column, the augmentation's size */
+    while (*++letter && *letter != 'R') {
+        if (*letter == 'P')
+            take_pointer(&cie, take_byte(reader));
+        else if (*letter == 'L')
+            take_byte(reader);
+    }
+    uint8_t encoding = *letter ? take_byte(reader) : DW_EH_PE_absptr;
+    return reader->failed ? DW_EH_PE_omit : encoding;
+}
+
+static uint64_t take_inherited_frame(struct pta_reader *instructions)
+{
+    uint8_t operation = take_byte(instructions);
+    if (operation == DW_CFA_def_cfa)
+        take_leb128(instructions);
+    else if (operation != DW_CFA_def_cfa_offset)
+        return 0;
+    uint64_t size = take_leb128(instructions);
+    return size > 8 ? size : 0;
+}
+
+/* Sets ->next even for an entry that is no FDE, or to 0 at the end of the section. */
+static bool read_fde(struct pta_file *file, uint64_t at, struct pta_fde *fde)
+{
+    struct entry entry;
+    bool has_augmentation = false;
+
+    *fde = (struct pta_fde){ .at = at };
+    if (!read_entry(file, at, &entry))
+        return false;
+    fde->next = entry.next;
+    uint32_t distance = pta_reader_u32(&entry.reader);
+    if (!distance)
+        return false;
+    fde->cie = at + 4 - distance;
+    uint8_t encoding = read_encoding(file, fde->cie, &has_augmentation);
+    fde->start = take_pointer(&entry, encoding);
+    fde->end = fde->start + take_pointer(&entry, encoding & 0x0f);
+    if (has_augmentation)
+        pta_reader_take(&entry.reader, take_leb128(&entry.reader));
+    if (entry.reader.failed)
+        return false;
+    fde->inherited_frame = take_inherited_frame(&entry.reader);
+    return fde->start < fde->end;
+}
+
+static bool use_linker_table(struct pta_file *file, struct pta_fde_index *index)
+{
+    struct pta_span span = file->layout.eh_frame_hdr;
+    struct entry header;
+    uint8_t fields[4]; /* version, then the encodings of the section, the count and the rows */
+
+    if (!span.size)
+        return false;
+    read_bytes(file, span.start, &header);
+    pta_reader_copy(&header.reader, fields, sizeof fields);
+    take_pointer(&header, fields[1]);
+    uint64_t count = take_pointer(&header, fields[2]);
+    if (header.reader.failed || fields[0] != 1 || fields[3] != (DW_EH_PE_datarel | DW_EH_PE_sdata4))
+        return false;
+    index->base = span.start;
+    index->table = position(&header);
+    index->count = pta_min(count, span.size / sizeof(struct pta_fde_row));
+    return true;
+}
+
+static int compare_rows(const void *a, const void *b)
+{
+    const struct pta_fde_row *left = a, *right = b;
+    return (left->start > right->start) - (left->start < right->start);
+}
+
+/* Static programs are often linked without a table. */
+static bool build_table(struct pta_module *module, struct pta_fde_index *index)
+{
+    struct pta_span section = pta_module_sections(module)->eh_frame;
+    struct pta_fde fde;
+
+    index->base = section.start;
+    for (uint64_t at = section.start; at && pta_span_has(section, at); at = fde.next) {
+        if (!read_fde(&module->file, at, &fde))
+            continue;
+        struct pta_fde_row *row = pta_array_push(&index->rows);
+        if (!row) {
+            pta_array_free(&index->rows);
+            return false;
+        }
+        *row =
+            (struct pta_fde_row){ (int32_t)(fde.start - index->base), (int32_t)(at - index->base) };
+    }
+    index->count = index->rows.count;
+    if (index->count)
+        qsort(index->rows.items, index->count, sizeof *index->rows.items, compare_rows);
+    return true;
+}
+
+static struct pta_fde row_at(struct pta_module *module, uint64_t number)
+{
+    const struct pta_fde_index *index = &module->fdes;
+    struct pta_fde_row row = { 0 };
+    if (index->rows.count)
+        row = index->rows.items[number];
+    else
+        pta_file_read_at(&module->file, index->table + number * sizeof row, &row, sizeof row);
+    return (struct pta_fde){ .start = index->base + (uint64_t)row.start,
+                             .at = index->base + (uint64_t)row.fde };
+}
+
+bool pta_fde_find(struct pta_module *module, uint64_t address, struct pta_fde *fde)
+{
+    struct pta_fde_index *index = &module->fdes;
+    struct pta_fde gap = { .end = UINT64_MAX };
+
+    if (!index->is_read)
+        index->is_read = use_linker_table(&module->file, index) || build_table(module, index);
+    uint64_t low = 0, high = index->count;
+    while (low < high) {
+        uint64_t middle = low + (high - low) / 2, start = row_at(module, middle).start;
+        if (start <= address) {
+            low = middle + 1;
+        } else {
+            high = middle;
+            gap.end = start;
+        }
+    }
+    if (low && read_fde(&module->file, row_at(module, low - 1).at, fde) && fde->start <= address) {
+        if (address < fde->end)
+            return true;
+        gap.start = fde->end;
+    }
+    *fde = gap;
+    return false;
+}
+
+/* Entries link only forwards, so this looks back for a length that leads here. */
+bool pta_fde_before(struct pta_module *module, const struct pta_fde *fde, struct pta_fde *before)
+{
+    for (uint32_t length = 12; length < 32 * PTA_KIB; length += 4) {
+        uint64_t at = fde->at - 4 - length;
+        uint32_t words[2];
+        if (at <= fde->cie ||
+            pta_file_read_at(&module->file, at, words, sizeof words) != sizeof words)
+            break;
+        if (words[0] == length && at + 4 - words[1] == fde->cie)
+            return read_fde(&module->file, at, before);
+    }
+    return false;
+}
+
+bool pta_fde_after(struct pta_module *module, const struct pta_fde *fde, struct pta_fde *after)
+{
+    return read_fde(&module->file, fde->next, after);
+}

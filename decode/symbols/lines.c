@@ -1,0 +1,36 @@
+#include "decode/symbols/lines.h"
+
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "decode/base/util.h"
+
+int pta_read_lines(int fd, pta_line_visitor *visit, void *context, uint64_t *consumed)
+{
+    char chunk[8192], line[8192];
+    uint64_t length = 0;
+    ssize_t size;
+
+    *consumed = 0;
+    while ((size = read(fd, chunk, sizeof chunk)) > 0) {
+        for (const char *at = chunk, *end = chunk + size; at < end;) {
+            const char *newline = memchr(at, '\n', (size_t)(end - at));
+            size_t part = (size_t)((newline ? newline : end) - at);
+            size_t kept = pta_min(length, sizeof line - 1);
+            memcpy(line + kept, at, pta_min(part, sizeof line - 1 - kept));
+            length += part;
+            if (!newline)
+                break;
+            kept = pta_min(length, sizeof line - 1);
+            line[kept - (kept && line[kept - 1] == '\r')] = '\0';
+            int result = visit(context, line, *consumed);
+            *consumed += length + 1;
+            if (result)
+                return result;
+            length = 0;
+            at = newline + 1;
+        }
+    }
+    return size < 0 ? -errno : 0;
+}

@@ -1,0 +1,37 @@
+/* Where an ELF file keeps its tables. Threads: as its file. */
+#pragma once
+
+#include "decode/symbols/file.h"
+
+/* Spans are offsets in the file. */
+struct pta_symbol_section {
+    struct pta_span symbols, names;
+};
+
+struct pta_stub_section {
+    struct pta_span span;
+    uint64_t stub_size;
+};
+
+/* From the section headers, which a loaded file lacks. Spans are ELF addresses. */
+struct pta_sections {
+    bool are_read, are_damaged;
+    struct pta_symbol_section symtab;
+    struct pta_span eh_frame;
+    struct pta_stub_section stubs[4];
+    size_t stub_count;
+    bool has_dwarf, dwarf_is_compressed;
+    uint64_t dwarf_size; /* what libdw would hold in memory */
+    char debuglink[256];
+    uint32_t debuglink_crc;
+};
+
+void pta_sections_read(struct pta_file *file, struct pta_sections *sections);
+
+/* From the dynamic segment. Spans are offsets in the file. */
+struct pta_dynamic {
+    struct pta_symbol_section dynsym;
+    struct pta_span relocations[2]; /* that may name a symbol */
+};
+
+void pta_dynamic_read(struct pta_file *file, struct pta_dynamic *dynamic);
