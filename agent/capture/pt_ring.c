@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "decode/base/util.h"
+#include "decode/base/now.h"
 
 #define RECORDS_SIZE (64 * PTA_KIB)
 
@@ -87,6 +87,8 @@ static int start(struct pta_pt_ring *ring, pid_t tid, const struct pta_pt_ring_o
                         "the kernel refused the address filter '%s': %s", options->filter,
                         pta_errno_text(errno));
     open_anchor(ring, tid, options->sample);
+    ring->start_cpu_ns = pta_clock_ns(pta_thread_clock(tid));
+    ring->start_tsc = pta_now_tsc();
     if (ioctl(ring->fd, PERF_EVENT_IOC_ENABLE, 0) != 0)
         return pta_fail(error, errno, "allow perf ioctls in the process's security policy",
                         "can't enable Intel PT: %s", pta_errno_text(errno));

@@ -24,6 +24,7 @@ struct pta_pt_ring {
     bool overwrite;
     bool anchor_armed; /* cleared by whoever reads the anchor's sample */
     uint64_t tail;
+    uint64_t start_tsc, start_cpu_ns; /* the TSC and the thread's CPU clock just before recording */
 };
 
 /* Starts recording, with the anchor armed. On failure nothing stays open; -ENOSPC means that

@@ -1,1 +1,154 @@
+/* The life of the core, and the decode thread's loop. */
 #include "agent/core/core.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/auxv.h>
+
+#include "agent/core/agent.h"
+#include "agent/core/bell.h"
+#include "agent/family/family.h"
+#include "decode/base/now.h"
+
+/* Requests go on at a crawl even while /metrics, which never waits, uses up the whole budget. */
+#define LONGEST_JOB_WAIT_NS (500 * PTA_MILLISECOND)
+
+static void free_core(struct pta_link *link)
+{
+    struct pta_core *core = link->core;
+    if (core->family)
+        pta_family_free(core->family);
+    pta_capture_free(&core->capture);
+    pta_store_free(&core->store);
+    free(core);
+    link->core = NULL;
+}
+
+static int make_core(struct pta_link *link, struct pta_error *error)
+{
+    struct pta_core *core = link->core = calloc(1, sizeof *core);
+    if (!core)
+        return pta_fail_memory(error);
+    core->link = link;
+    core->jobs = (struct pta_jobs){ .lock = PTHREAD_MUTEX_INITIALIZER, .bell = &link->bell };
+    core->load_since_ns = pta_now_ns();
+    pta_capture_init(&core->capture, link);
+    pta_budget_init(&core->budget, link->settings.cpu_budget, pta_now_ns());
+    pta_core_init_backend(core);
+
+    /* The name it was started by: its file's may be a link's target, and argv[0] a title. */
+    const char *path = (const char *)getauxval(AT_EXECFN);
+    snprintf(core->origin.program, sizeof core->origin.program, "%s", path ? basename(path) : "");
+    snprintf(core->origin.labels, sizeof core->origin.labels, "%s", link->settings.labels);
+    core->origin.sample_period_ns = PTA_SECOND / link->settings.rate;
+    if (pta_store_init(&core->store, &link->settings, core->capture.pid) == 0 &&
+        (core->family = pta_family_new(link, &core->backend)))
+        return 0;
+    free_core(link);
+    return pta_fail_memory(error);
+}
+
+static int note_build_id(void *origin, const struct pta_mapping *mapping)
+{
+    char *text = ((struct pta_origin *)origin)->build_id;
+    for (size_t i = 0; mapping->is_main && i < mapping->build_id_size; i++)
+        snprintf(text + 2 * i, 3, "%02x", mapping->build_id[i]);
+    return mapping->is_main;
+}
+
+static void log_reasons(struct pta_core *core)
+{
+    pthread_mutex_lock(&core->capture.lock);
+    for (int source = 0; source < PTA_SOURCE_COUNT; source++) {
+        const struct pta_error *reason = &core->capture.reasons[source];
+        if (reason->code)
+            pta_core_log(core->link, "no %s: %s; %s", pta_source_names[source], reason->cause,
+                         reason->remedy);
+    }
+    pthread_mutex_unlock(&core->capture.lock);
+}
+
+static int start(struct pta_core *core, struct pta_error *error)
+{
+    core->is_slicing = true; /* there is no family to publish to yet */
+    int result = pta_capture_start(&core->capture, error);
+    if (!core->store.current.from_tsc)
+        core->store.current.from_tsc = core->capture.clock.timebase.tsc_start;
+    core->has_news = true;
+    /* The first round opens the first windows, and the second sees how that went. */
+    pta_core_round(core);
+    pta_core_round(core);
+    pta_space_list(core->store.space, 0, UINT64_MAX, note_build_id, &core->origin);
+    log_reasons(core);
+    if (result == 0 && core->link->stop == PTA_RUN)
+        result = pta_family_start(core->family, error);
+    core->is_slicing = false;
+    return result;
+}
+
+static void serve(struct pta_core *core)
+{
+    struct pta_link *link = core->link;
+    uint32_t heard = link->bell - core->jobs.rings;
+    uint64_t last_job_ns = 0;
+    for (uint32_t seen; seen = link->bell, link->stop == PTA_RUN;) {
+        /* A ring that is not for a job says that capture has a lot waiting. */
+        uint32_t others = seen - core->jobs.rings;
+        if ((int32_t)(others - heard) > 0 || pta_now_ns() >= core->next_round_ns) {
+            heard = (int32_t)(others - heard) > 0 ? others : heard;
+            pta_core_round(core);
+        }
+        uint64_t now = pta_now_ns();
+        uint64_t affordable = pta_min(core->budget.refilled_ns + pta_budget_wait_ns(&core->budget),
+                                      last_job_ns + LONGEST_JOB_WAIT_NS);
+        struct pta_job *job = now >= affordable ? pta_jobs_take(&core->jobs, now) : NULL;
+        if (job) {
+            job->run(job, false);
+            pta_core_pay(core);
+            last_job_ns = pta_now_ns();
+        } else {
+            uint64_t due = pta_max(affordable, pta_jobs_due_ns(&core->jobs));
+            pta_bell_wait(&link->bell, seen, pta_min(core->next_round_ns, due));
+        }
+    }
+}
+
+static void cancel_jobs(struct pta_backend *backend)
+{
+    pta_jobs_cancel(&((struct pta_core *)backend)->jobs);
+}
+
+int pta_core_run(struct pta_link *link)
+{
+    struct pta_error error = { 0 };
+    if (!link->core && make_core(link, &error) < 0) {
+        link->complain(&error);
+        return -ENOMEM;
+    }
+    struct pta_core *core = link->core;
+    bool was_stopped = link->stop != PTA_RUN;
+    int result = start(core, &error);
+    if (result >= 0 && !was_stopped) {
+        pta_core_slice(core);
+        link->recording();
+        serve(core);
+    } else if (result < 0 && error.cause[0]) {
+        pta_core_log(link, "stepping aside: %s; %s", error.cause, error.remedy);
+        link->complain(&error);
+    }
+
+    enum pta_stop why = link->stop;
+    pta_capture_stop(&core->capture);
+    if (result >= 0) {
+        pta_core_round(core);
+        pta_core_slice(core);
+    }
+    pta_family_stop(core->family, result < 0 ? PTA_STOP_PAUSE : why, &core->store.history.total,
+                    cancel_jobs);
+    if (result < 0 || why == PTA_STOP_FINAL)
+        free_core(link);
+    else if (why != PTA_STOP_EXIT)
+        pta_modules_close_files(core->store.modules, why == PTA_STOP_PAUSE_FILES);
+    return result;
+}

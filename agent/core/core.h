@@ -47,7 +47,9 @@ struct pta_link {
     bool (*may_call)(long number);
     /* Quick; any agent thread. NULL where the core runs on an ordinary heap, as in unit tests. */
     void (*heap_usage)(struct pta_heap_usage *usage);
-    struct pta_trap *trap; /* for pta_timer_open; without a stub, pta_trap() */
+    _Atomic pid_t agent_tids[4]; /* of the agent's living threads; 0 where unused */
+    uint64_t cpu_at_start_ns;    /* the process's CPU time that is not ours to report */
+    struct pta_trap *trap;       /* for pta_timer_open; without a stub, pta_trap() */
 
     struct pta_birth birth; /* see pta_birth_note */
     struct pta_core *core;  /* the core's, across pauses; NULL at first and in a forked child */

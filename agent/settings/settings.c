@@ -233,6 +233,10 @@ int pta_settings_check(const struct pta_settings *settings, struct pta_error *er
         return pta_fail(error, EINVAL,
                         "set PTAGENT_TOKEN_FILE or PTAGENT_SCRAPE_TOKEN_FILE, or use 127.0.0.1",
                         "PTAGENT_LISTEN is not a loopback address, so it needs a token");
+    if (settings->trace.buffer_bytes > settings->memory_bytes / 8)
+        return pta_fail(error, EINVAL, "valid values are up to an eighth of PTAGENT_MEMORY",
+                        "PTAGENT_BUFFER is too large to be read into %zu MiB of memory",
+                        (size_t)(settings->memory_bytes / PTA_MIB));
     if (!settings->trace.tsc && settings->trace.timing > PTA_TIMING_OFF)
         return pta_fail(error, EINVAL, "with TSC off, valid values are auto and off",
                         "PTAGENT_TIMING=%s needs PTAGENT_TSC=on",

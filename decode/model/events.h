@@ -37,6 +37,7 @@ enum pta_gap_reason {
     PTA_GAP_KERNEL,
     PTA_GAP_LOST, /* recorded, but overwritten or dropped */
     PTA_GAP_STACK_SWITCH,
+    PTA_GAP_OLDER, /* before the oldest window that is in this answer */
     PTA_GAP_COUNT
 };
 

@@ -16,6 +16,7 @@ const char *const pta_gap_names[PTA_GAP_COUNT] = {
     [PTA_GAP_KERNEL] = "kernel",
     [PTA_GAP_LOST] = "lost",
     [PTA_GAP_STACK_SWITCH] = "stack_switch",
+    [PTA_GAP_OLDER] = "older",
 };
 
 const char *const pta_source_names[] = { "none", "intel_pt", "perf", "timer", NULL };

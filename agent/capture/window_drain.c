@@ -1,0 +1,153 @@
+/* Moves the bytes of open windows into the batch, and ends windows. */
+#include <string.h>
+
+#include "agent/capture/capture.h"
+#include "decode/base/now.h"
+
+/* Whether a thread that has written a ring's worth may go on. */
+static bool earns_another_turn(struct pta_windows *windows, const struct pta_open_window *window,
+                               uint64_t now)
+{
+    uint64_t rate = pta_scale(window->turn_bytes, PTA_SECOND, now - window->turn_start_ns + 1);
+    if (rate <= windows->affordable_rate / 2 / windows->open.count)
+        return true;
+    if (windows->contended || windows->credit < (int64_t)window->ring.size)
+        return false;
+    windows->credit -= (int64_t)window->ring.size;
+    return true;
+}
+
+/* Notes how much there is to read, having stopped the window if it is due. */
+static void measure(struct pta_windows *windows, struct pta_open_window *window, uint64_t now)
+{
+    struct pta_thread *thread = window->thread;
+    window->ending |=
+        thread->ended || !thread->selected || (window->end_at_ns && now >= window->end_at_ns);
+    window->unread = 0;
+    if (!window->ring.overwrite) {
+        window->unread = pta_pt_ring_unread(&window->ring, &window->lapped);
+        window->turn_bytes += window->unread;
+    }
+    /* The last quarter is on its way by the time it could be refused. */
+    if (window->turn_bytes >= window->ring.size - window->ring.size / 4 && !window->ending) {
+        window->ending = !earns_another_turn(windows, window, now);
+        window->turn_bytes = 0;
+        window->turn_start_ns = now;
+        thread->running = true;
+        if (!window->ending)
+            pta_pt_ring_arm_anchor(&window->ring);
+    }
+    if (window->ending) {
+        window->closing->tsc = pta_now_tsc();
+        pta_pt_ring_stop(&window->ring);
+        window->stopped = true;
+        window->unread = pta_pt_ring_unread(&window->ring, &window->lapped);
+    }
+}
+
+static void cut_short(struct pta_open_window *window)
+{
+    window->ending = window->closing->cut_short = window->thread->running = true;
+}
+
+static void read_records(struct pta_capture *capture, struct pta_open_window *window)
+{
+    struct pta_ring *ring = &window->ring.records;
+    /* A full ring may have lost the record that tells of the trace's end. */
+    if (pta_ring_refresh(ring) + PTA_PAGE_SIZE > ring->size && !window->ring.overwrite)
+        cut_short(window);
+    for (const struct perf_event_header *header;
+         (header = pta_ring_next(ring, capture->sampler.scratch)); pta_ring_skip(ring)) {
+        struct pta_perf_record record;
+        if (pta_perf_record_parse(&capture->sampler.layout, header, header->size, &record) < 0)
+            continue;
+        if (record.type == PERF_RECORD_AUX &&
+            record.aux.flags & (PERF_AUX_FLAG_TRUNCATED | PERF_AUX_FLAG_PARTIAL)) {
+            cut_short(window);
+            window->full_tsc = pta_clock_record_tsc(&capture->clock, record.time);
+        }
+        if (record.type == PERF_RECORD_SAMPLE || record.type == PERF_RECORD_LOST)
+            window->ring.anchor_armed = false;
+        if (record.type == PERF_RECORD_SAMPLE && record.sample.has_snapshot) {
+            record.sample.snapshot.tsc = pta_clock_record_tsc(&capture->clock, record.time);
+            pta_capture_sample(capture, window->thread, &record.sample.snapshot, 0);
+        }
+    }
+}
+
+/* The thread runs on after its ring has stopped, and that time is not covered. */
+static uint64_t traced_cpu_ns(const struct pta_capture *capture, struct pta_open_window *window)
+{
+    uint64_t cpu = pta_clock_ns(pta_thread_clock(window->thread->tid)), now = pta_now_tsc();
+    uint64_t end = window->full_tsc  ? window->full_tsc
+                   : window->stopped ? window->closing->tsc
+                                     : now;
+    uint64_t wall = pta_ticks_to_ns(&capture->clock.timebase, pta_since(end, window->read_tsc));
+    /* An ended thread's clock is gone; no thread writes much more than a byte a nanosecond. */
+    uint64_t ran = cpu ? pta_since(cpu, window->cpu_ns) : window->unread;
+    window->cpu_ns = cpu;
+    window->read_tsc = now;
+    return pta_min(ran, wall);
+}
+
+/* False if they had to be dropped, after which no later byte of the window can be used. */
+static bool queue_bytes(struct pta_capture *capture, struct pta_open_window *window)
+{
+    struct pta_item *item = NULL;
+    if (capture->batch.bytes < capture->batch_limit)
+        item = pta_thread_item(window->thread, PTA_ITEM_WINDOW_BYTES, capture->drained_tsc,
+                               window->unread);
+    if (!item) {
+        capture->batch.totals[PTA_TOTAL_DROPPED_WINDOWS]++;
+        cut_short(window);
+        return false;
+    }
+    if (!pta_pt_ring_take(&window->ring, item->data, window->unread) && !window->stopped)
+        cut_short(window);
+    item->window = window->number;
+    item->trace.lapped = window->lapped;
+    item->trace.cpu_ns = traced_cpu_ns(capture, window);
+    pta_batch_add(&capture->batch, item);
+    return true;
+}
+
+static void finish(struct pta_capture *capture, size_t index, uint64_t now)
+{
+    struct pta_windows *windows = &capture->windows;
+    struct pta_open_window *window = windows->open.items[index];
+    windows->open.items[index] = windows->open.items[--windows->open.count];
+    pta_pt_ring_close(&window->ring);
+    memcpy(window->closing->thread_name, window->thread->name, PTA_THREAD_NAME_SIZE);
+    pta_batch_add(&capture->batch, window->closing);
+    window->thread->window = NULL;
+    window->thread->waiting_since_ns = now;
+    free(window);
+}
+
+void pta_windows_drain(struct pta_capture *capture)
+{
+    struct pta_windows *windows = &capture->windows;
+    for (bool again = true; again;) {
+        uint64_t now = pta_now_ns();
+        pta_array_each (window, &windows->open)
+            measure(windows, *window, now);
+        /* After measuring, so that every mapping those bytes ran through is queued before them. */
+        pta_capture_drain_records(capture);
+        again = false;
+        for (size_t i = windows->open.count; i-- > 0;) {
+            struct pta_open_window *window = windows->open.items[i];
+            read_records(capture, window);
+            if ((window->unread && !queue_bytes(capture, window)) || window->stopped)
+                finish(capture, i, now);
+            else
+                again |= window->ending || window->thread->ended;
+        }
+    }
+}
+
+void pta_windows_end_all(struct pta_capture *capture)
+{
+    pta_array_each (window, &capture->windows.open)
+        (*window)->ending = true;
+    pta_windows_drain(capture);
+}

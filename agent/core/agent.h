@@ -1,0 +1,63 @@
+/* The core's state, shared by the files of this folder. It lasts across pauses.
+ *
+ * Threads: the decode thread, except where a member's own header says otherwise. */
+#pragma once
+
+#include "agent/core/budget.h"
+#include "agent/core/jobs.h"
+#include "agent/core/ledger.h"
+#include "exporters/prometheus/readings.h"
+
+struct pta_core {
+    struct pta_backend backend; /* for this process alone */
+    struct pta_link *link;
+    struct pta_capture capture;
+    struct pta_capture_state state; /* at the last round */
+    struct pta_store store;
+    struct pta_budget budget;
+    struct pta_ledger ledger;
+    struct pta_jobs jobs;
+    struct pta_family *family;
+    struct pta_origin origin;
+    struct pta_readings readings;
+    atomic_bool is_recording; /* any thread may read */
+
+    uint64_t next_round_ns, sliced_ns;
+    uint64_t load_since_ns, load_host_ns;
+    uint64_t mappings_read_tsc, next_mappings_ns;
+    uint64_t refusals;
+    bool has_news, is_slicing;
+};
+
+/* round.c */
+
+/* Takes in what was recorded, settles the budget, and sets `next_round_ns`. */
+void pta_core_round(struct pta_core *core);
+/* Ends the current slice at the last round, and publishes it. */
+void pta_core_slice(struct pta_core *core);
+/* Both of those, so that answers reach up to now. */
+void pta_core_refresh(struct pta_core *core);
+/* Charges the agent's own CPU time to the budget. */
+void pta_core_pay(struct pta_core *core);
+
+/* backend.c */
+
+void pta_core_init_backend(struct pta_core *core);
+/* Fails with ENOENT unless `pid` is 0 or this process. */
+int pta_core_check_pid(const struct pta_core *core, pid_t pid, struct pta_error *error);
+
+/* The JSON routes. Each fills *answer, or fails as a pta_backend does. */
+typedef int pta_route(struct pta_core *core, const json_t *parameters, json_t **answer,
+                      struct pta_error *error);
+
+pta_route pta_route_status, pta_route_start, pta_route_stop;
+
+/* control.c: fails with EOPNOTSUPP, saying why there is no Intel PT for `what`. */
+int pta_core_lacks_pt(struct pta_core *core, const char *what, struct pta_error *error);
+
+/* status.c: a thread as /status shows it. Needs the capture lock. */
+json_t *pta_thread_status(struct pta_core *core, struct pta_thread *thread);
+
+/* log.c: a line in PTAGENT_LOG, if that is set. */
+void pta_core_log(const struct pta_link *link, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
