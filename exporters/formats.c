@@ -6,6 +6,7 @@
 #include "decode/base/units.h"
 #include "decode/base/util.h"
 #include "exporters/base/text.h"
+#include "exporters/page/page.h"
 #include "exporters/writers/writer.h"
 
 #define JSON "application/json"
@@ -15,33 +16,37 @@
 /* Events that one step may take, when they add little or nothing to the chunk. */
 #define EVENTS_PER_STEP 8192
 
+/* clang-format off */
 const struct pta_format pta_formats[] = {
-    { "json", { ".json" }, JSON, PTA_NEEDS_CURSOR, .writer = &pta_trace_writer },
-    { "functions",
-      { ".functions.json", ".functions" },
-      JSON,
-      PTA_NEEDS_REPORT,
-      PTA_REPORT_FUNCTIONS,
-      .writer = &pta_functions_writer },
-    { "table",
-      { ".txt" },
-      TEXT,
-      PTA_NEEDS_REPORT,
-      PTA_REPORT_FUNCTIONS,
-      .writer = &pta_table_writer },
-    { "instructions",
-      { ".instructions" },
-      TEXT,
-      PTA_NEEDS_CURSOR | PTA_NEEDS_INSTRUCTIONS,
-      .writer = &pta_instructions_writer },
-    { "perf",
-      { ".data" },
-      BYTES,
-      PTA_NEEDS_RECORDING,
-      .is_binary = true,
-      .writer = &pta_recording_writer },
+    { "json", { ".json" }, JSON,
+      PTA_NEEDS_CURSOR, .writer = &pta_trace_writer },
+    { "functions", { ".functions.json", ".functions" }, JSON,
+      PTA_NEEDS_REPORT, PTA_REPORT_FUNCTIONS, .writer = &pta_functions_writer },
+    { "table", { ".txt" }, TEXT,
+      PTA_NEEDS_REPORT, PTA_REPORT_FUNCTIONS, .writer = &pta_table_writer },
+    { "perfetto", { ".perfetto.json", ".perfetto", ".chrome.json" }, JSON,
+      PTA_NEEDS_CURSOR, .writer = &pta_chrome_writer },
+    { "pftrace", { ".pftrace", ".perfetto-trace" }, BYTES,
+      PTA_NEEDS_CURSOR, .is_binary = true, .is_compressed = true, .writer = &pta_pftrace_writer },
+    { "pprof", { ".pb.gz", ".pprof", ".pprof.gz", ".prof" }, BYTES,
+      PTA_NEEDS_REPORT, PTA_REPORT_STACKS, .is_binary = true, .is_compressed = true,
+      .writer = &pta_pprof_writer },
+    { "folded", { ".folded", ".collapsed" }, TEXT,
+      PTA_NEEDS_REPORT, PTA_REPORT_STACKS, .writer = &pta_folded_writer },
+    { "tree", { ".tree.json" }, JSON,
+      PTA_NEEDS_REPORT, PTA_REPORT_STACKS, .writer = &pta_tree_writer },
+    { "svg", { ".svg" }, "image/svg+xml",
+      PTA_NEEDS_REPORT, PTA_REPORT_STACKS, .writer = &pta_svg_writer },
+    { "html", { ".html", ".htm" }, PTA_HTML_TYPE,
+      PTA_NEEDS_REPORT | PTA_NEEDS_CURSOR, PTA_REPORT_ALL, .default_limit = 200000,
+      .writer = &pta_html_writer },
+    { "instructions", { ".instructions" }, TEXT,
+      PTA_NEEDS_CURSOR | PTA_NEEDS_INSTRUCTIONS, .writer = &pta_instructions_writer },
+    { "perf", { ".data" }, BYTES,
+      PTA_NEEDS_RECORDING, .is_binary = true, .writer = &pta_recording_writer },
     { .name = NULL },
 };
+/* clang-format on */
 
 #define FORMAT_COUNT (PTA_COUNT(pta_formats) - 1)
 

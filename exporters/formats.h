@@ -42,7 +42,7 @@ struct pta_format {
     const struct pta_writer_type *writer;
 };
 
-/* json, functions, table, perfetto, pftrace, pprof, folded, svg, html, instructions, perf.
+/* json, functions, table, perfetto, pftrace, pprof, folded, tree, svg, html, instructions, perf.
  * Ends with a NULL name. */
 extern const struct pta_format pta_formats[];
 /* self, total, calls, p50, p99, max, cpu_self, cpu_total, cut_calls, name. Ends with NULL. */
@@ -70,6 +70,10 @@ int pta_export_to_fd(const struct pta_format *format, const struct pta_export *i
  * a regular file, such as /dev/stdout, is written in place. */
 int pta_export_to_file(const struct pta_format *format, const struct pta_export *input,
                        const char *path, struct pta_error *error);
+
+/* For a recording without stack samples: gives the report a profile made of the cursor's calls,
+ * weighed by their own time, for the formats that need PTA_REPORT_STACKS. Uses the cursor up. */
+int pta_profile_from_calls(struct pta_report *report, struct pta_cursor *cursor);
 
 struct pta_backend;
 

@@ -1,0 +1,166 @@
+/* A timeline as Chrome's trace-event JSON. A thread has one track here: it shows the calls, or
+ * where the source has none, the runs of samples. Gaps and time off the CPU need not nest with
+ * calls, so they are async events. */
+#include <stdio.h>
+
+#include "exporters/base/number.h"
+#include "exporters/base/text.h"
+#include "exporters/writers/json.h"
+#include "exporters/writers/timeline.h"
+
+/* The longest event, its name aside. */
+#define LINE_SIZE 256
+#define MICRO 3 /* decimals that turn ns into microseconds */
+
+struct chrome_writer {
+    struct pta_timeline timeline;
+    struct pta_json_names names;
+    char ids[64]; /* "pid":1,"tid":2, */
+    size_t ids_size;
+    bool has_event;
+};
+
+/* An event up to its time; NULL if memory is short. */
+static char *start_event(struct chrome_writer *writer, char phase, uint64_t time, size_t name_size,
+                         struct pta_buffer *out)
+{
+    char *at = pta_buffer_room(out, LINE_SIZE + name_size);
+    if (!at)
+        return NULL;
+    *at = ',';
+    at = PTA_PUT(at + writer->has_event, "\n{\"ph\":\"");
+    writer->has_event = true;
+    *at++ = phase;
+    at = mempcpy(PTA_PUT(at, "\","), writer->ids, writer->ids_size);
+    at = pta_put_fixed(PTA_PUT(at, "\"ts\":"), time, MICRO);
+    out->size = (size_t)(at - out->bytes);
+    return at;
+}
+
+static void write_name(struct chrome_writer *writer, const char *kind, const char *name,
+                       struct pta_buffer *out)
+{
+    start_event(writer, 'M', 0, 0, out);
+    pta_buffer_printf(out, ",\"name\":\"%s_name\",\"args\":{\"name\":", kind);
+    pta_add_json_text(out, name);
+    pta_buffer_text(out, "}}");
+}
+
+static void write_thread(struct pta_timeline *timeline, const struct pta_event *thread,
+                         struct pta_buffer *out)
+{
+    struct chrome_writer *writer = (struct chrome_writer *)timeline;
+    writer->ids_size = (size_t)snprintf(writer->ids, sizeof writer->ids, "\"pid\":%d,\"tid\":%d,",
+                                        timeline->pid, timeline->tid);
+    if (timeline->is_new_process) {
+        char title[128];
+        pta_timeline_title(timeline, title, sizeof title);
+        write_name(writer, "process", title, out);
+    }
+    write_name(writer, "thread", thread->text, out);
+}
+
+static void write_call(struct chrome_writer *writer, const struct pta_bar *call,
+                       struct pta_buffer *out)
+{
+    struct pta_json_name name;
+    if (!pta_json_name(&writer->names, writer->timeline.base.input.cursor->catalog, call->function,
+                       &name, out))
+        return;
+    char *at = start_event(writer, 'X', call->begin, name.name_size, out);
+    if (!at)
+        return;
+    at = pta_put_fixed(PTA_PUT(at, ",\"dur\":"), call->end - call->begin, MICRO);
+    at = mempcpy(PTA_PUT(at, ",\"name\":"), name.name, name.name_size);
+    const char *cut = pta_cut_name(call->flags);
+    if (cut)
+        at = PTA_PUT(stpcpy(PTA_PUT(at, ",\"args\":{\"cut\":\""), cut), "\"}");
+    out->size = (size_t)(PTA_PUT(at, "}") - out->bytes);
+}
+
+static void add_function(struct chrome_writer *writer, uint32_t function, struct pta_buffer *out)
+{
+    struct pta_json_name name;
+    if (pta_json_name(&writer->names, writer->timeline.base.input.cursor->catalog, function, &name,
+                      out))
+        pta_buffer_add(out, name.name, name.name_size);
+}
+
+static void write_edge(struct chrome_writer *writer, const struct pta_bar *slice, bool is_end,
+                       struct pta_buffer *out)
+{
+    uint64_t time = is_end ? slice->end : slice->begin;
+    if (slice->track != PTA_TRACK_SAMPLES) {
+        bool is_gap = slice->track == PTA_TRACK_GAPS;
+        start_event(writer, is_end ? 'e' : 'b', time, 0, out);
+        pta_buffer_printf(out, ",\"cat\":\"%s\",\"id\":%d,\"name\":\"%s: %s (thread %d)\"}",
+                          is_gap ? "gap" : "off_cpu", writer->timeline.tid,
+                          is_gap ? "gap" : "off CPU", slice->label, writer->timeline.tid);
+    } else if (!writer->timeline.base.input.cursor->origin.has_calls) {
+        start_event(writer, is_end ? 'E' : 'B', time, 0, out);
+        pta_buffer_text(out, ",\"cat\":\"sampled\",\"name\":");
+        if (slice->label)
+            pta_add_json_text(out, slice->label);
+        else
+            add_function(writer, slice->function, out);
+        pta_buffer_text(out, "}");
+    }
+}
+
+static void write_begin(struct pta_timeline *timeline, const struct pta_bar *slice,
+                        struct pta_buffer *out)
+{
+    if (slice->track == PTA_TRACK_CALLS)
+        write_call((struct chrome_writer *)timeline, slice, out);
+    else
+        write_edge((struct chrome_writer *)timeline, slice, false, out);
+}
+
+static void write_end(struct pta_timeline *timeline, const struct pta_bar *slice,
+                      struct pta_buffer *out)
+{
+    if (slice->track != PTA_TRACK_CALLS)
+        write_edge((struct chrome_writer *)timeline, slice, true, out);
+}
+
+static void write_point(struct pta_timeline *timeline, const struct pta_event *event, uint64_t time,
+                        struct pta_buffer *out)
+{
+    struct chrome_writer *writer = (struct chrome_writer *)timeline;
+    start_event(writer, event->kind == PTA_EVENT_COUNTER ? 'C' : 'i', time, 0, out);
+    if (event->kind == PTA_EVENT_COUNTER) {
+        pta_buffer_printf(out, ",\"id\":%d,\"name\":", timeline->tid);
+        pta_add_json_text(out, event->text);
+        pta_buffer_printf(out, ",\"args\":{\"value\":%llu}}", (unsigned long long)event->value);
+        return;
+    }
+    pta_buffer_text(out, ",\"s\":\"t\",\"cat\":\"sample\",\"name\":\"stack sample\","
+                         "\"args\":{\"stack\":");
+    pta_json_add_stack(&writer->names, timeline->base.input.cursor->catalog, event, out);
+    pta_buffer_text(out, "}}");
+}
+
+static int step(struct pta_writer *base, struct pta_buffer *out)
+{
+    static const struct pta_timeline_sink sink = { write_thread, write_begin, write_end,
+                                                   write_point };
+    if (!base->steps)
+        pta_buffer_text(out, "{\"traceEvents\":[");
+    int result = pta_timeline_step((struct pta_timeline *)base, &sink, out);
+    if (result)
+        return result;
+    pta_buffer_text(out, "],\n\"displayTimeUnit\":\"ns\",\"otherData\":");
+    pta_json_begin(out, &base->input.cursor->origin, base->input.extra);
+    pta_buffer_printf(out, " \"truncated\": %s}}\n",
+                      base->input.cursor->truncated ? "true" : "false");
+    return 0;
+}
+
+static void release(struct pta_writer *base)
+{
+    struct chrome_writer *writer = (struct chrome_writer *)base;
+    pta_timeline_free(&writer->timeline);
+    pta_json_names_free(&writer->names);
+}
+
+const struct pta_writer_type pta_chrome_writer = { sizeof(struct chrome_writer), step, release };
