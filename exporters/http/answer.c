@@ -29,6 +29,7 @@ struct pta_answer {
     bool submitted;            /* the task is the decode thread's */
     bool admitted;             /* it has a place in its lane */
     uint64_t since_ns;         /* it joined the queue, or last made progress */
+    uint64_t checked_ns;       /* its client was last known to be there */
     struct pta_buffer sending;
     size_t sent;
     struct pta_task task;
@@ -66,7 +67,7 @@ int pta_answer_start(struct pta_client *client, json_t *parameters, const struct
                                               "too many requests are under way");
     }
     answer->client = client;
-    answer->since_ns = pta_now_ns();
+    answer->since_ns = answer->checked_ns = pta_now_ns();
     answer->task = (struct pta_task){
         .backend = server->backend,
         .wake_fd = server->wake_fd,
@@ -116,7 +117,7 @@ static ssize_t read_block(void *context, uint64_t position, char *block, size_t 
     size = pta_min(size, answer->sending.size - answer->sent);
     memcpy(block, answer->sending.bytes + answer->sent, size);
     answer->sent += size;
-    answer->since_ns = pta_now_ns();
+    answer->since_ns = answer->checked_ns = pta_now_ns();
     return (ssize_t)size;
 }
 
@@ -190,17 +191,24 @@ static void make_way(struct pta_server *server, enum lane lane, uint64_t now)
         pta_client_dismiss(stalled->client);
 }
 
+/* libmicrohttpd doesn't watch a suspended connection. A client that has only finished sending looks
+ * like one that has left, so it is given a while. */
+static void check_presence(struct pta_answer *answer, uint64_t now)
+{
+    struct pta_client *client = answer->client;
+    if (!client || !client->suspended || pta_since(now, answer->checked_ns) < STALL_NS)
+        return;
+    answer->checked_ns = now;
+    if (pta_client_has_hung_up(client))
+        pta_client_dismiss(client);
+}
+
 /* False if it no longer waits. */
 static bool keep_waiting(struct pta_answer *answer, uint64_t now)
 {
-    uint64_t waited = pta_since(now, answer->since_ns);
     if (answer->client->dismissed)
         return false;
-    if (waited > STALL_NS && pta_client_has_hung_up(answer->client)) {
-        pta_client_dismiss(answer->client);
-        return false;
-    }
-    if (waited <= PTA_QUEUE_NS)
+    if (pta_since(now, answer->since_ns) <= PTA_QUEUE_NS)
         return true;
     pta_fail(&answer->task.error, EAGAIN, "ask for less at once, or raise PTAGENT_CPU_BUDGET",
              "the agent is busy with other requests");
@@ -209,13 +217,14 @@ static bool keep_waiting(struct pta_answer *answer, uint64_t now)
     return false;
 }
 
-bool pta_answers_tend(struct pta_server *server)
+uint64_t pta_answers_tend(struct pta_server *server)
 {
     uint64_t now = pta_now_ns();
     unsigned admitted[LANE_COUNT] = { 0 };
     bool waiting[LANE_COUNT] = { false };
     for (struct pta_answer *answer = LIST_FIRST(&server->answers), *next; answer; answer = next) {
         next = LIST_NEXT(answer, link);
+        check_presence(answer, now);
         if (take_back(answer, now))
             admitted[lane_of(answer)] += answer->admitted;
     }
@@ -235,7 +244,9 @@ bool pta_answers_tend(struct pta_server *server)
     for (enum lane lane = 0; lane < LANE_COUNT; lane++)
         if (waiting[lane])
             make_way(server, lane, now);
-    return waiting[CALLS] || waiting[DATA];
+    if (LIST_EMPTY(&server->answers))
+        return UINT64_MAX;
+    return waiting[CALLS] || waiting[DATA] ? STALL_NS / 16 : STALL_NS;
 }
 
 void pta_answers_free(struct pta_server *server)

@@ -15,8 +15,8 @@ enum MHD_Result pta_answer_reply(struct pta_answer *answer);
 /* Its request has ended, well or not. Accepts NULL. */
 void pta_answer_abandon(struct pta_answer *answer);
 
-/* Takes back the tasks that have returned, and starts those whose turn has come. True if some
- * still wait, so that it must be called again soon. */
-bool pta_answers_tend(struct pta_server *server);
+/* Takes back the tasks that have returned, and starts those whose turn has come. Returns the
+ * ns after which it must be called again, even if nothing happens. */
+uint64_t pta_answers_tend(struct pta_server *server);
 /* On the decode thread, with no job left in the queue. */
 void pta_answers_free(struct pta_server *server);

@@ -18,7 +18,7 @@
 #define IDLE_SECONDS 20
 /* Time for a new client to send its request before it may be pushed out. */
 #define GRACE_NS (250 * PTA_MILLISECOND)
-#define RETRY_MS 20
+#define RETRY_NS (20 * PTA_MILLISECOND)
 
 static void note_connection(void *context, struct MHD_Connection *connection, void **state,
                             enum MHD_ConnectionNotificationCode code)
@@ -132,15 +132,17 @@ static void accept_client(struct pta_server *server)
     }
     uint64_t now = pta_now_ns();
     push_out_one(server, now);
-    server->accept_after_ns = now + RETRY_MS * PTA_MILLISECOND;
+    server->accept_after_ns = now + RETRY_NS;
 }
 
-static int timeout_ms(struct pta_server *server, bool must_retry)
+/* For poll: -1 if there is nothing to wait for. */
+static int timeout_ms(struct pta_server *server, uint64_t limit_ns)
 {
-    MHD_UNSIGNED_LONG_LONG ms = 0;
-    if (!server->has_resumed && MHD_get_timeout(server->daemon, &ms) != MHD_YES)
-        return must_retry ? RETRY_MS : -1;
-    return (int)pta_min(ms, must_retry ? RETRY_MS : INT32_MAX);
+    uint64_t ms = server->has_resumed ? 0 : limit_ns / PTA_MILLISECOND;
+    MHD_UNSIGNED_LONG_LONG daemon_ms;
+    if (MHD_get_timeout(server->daemon, &daemon_ms) == MHD_YES)
+        ms = pta_min(ms, daemon_ms);
+    return ms > INT32_MAX ? -1 : (int)ms;
 }
 
 static void close_connections(struct pta_server *server)
@@ -157,12 +159,12 @@ void pta_server_run(struct pta_server *server)
 {
     int events_fd = MHD_get_daemon_info(server->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
     while (!atomic_load(&server->stopping)) {
-        bool some_wait = pta_answers_tend(server);
+        uint64_t limit_ns = pta_answers_tend(server);
         bool accepting = pta_now_ns() >= server->accept_after_ns;
         struct pollfd sources[] = { { server->wake_fd, POLLIN, 0 },
                                     { accepting ? server->listener : -1, POLLIN, 0 },
                                     { events_fd, POLLIN, 0 } };
-        poll(sources, PTA_COUNT(sources), timeout_ms(server, some_wait || !accepting));
+        poll(sources, PTA_COUNT(sources), timeout_ms(server, accepting ? limit_ns : RETRY_NS));
         if (sources[0].revents) {
             eventfd_read(server->wake_fd, &(eventfd_t){ 0 });
             pta_answers_tend(server);

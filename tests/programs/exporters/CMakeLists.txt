@@ -1,0 +1,2 @@
+add_executable(synthetic_server synthetic_server.c)
+target_link_libraries(synthetic_server fixtures)
