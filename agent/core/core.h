@@ -19,6 +19,8 @@ enum pta_stop {
     PTA_STOP_FINAL,       /* as EXIT, and free everything: the agent is being detached */
 };
 
+#define PTA_AGENT_THREADS 8
+
 struct pta_heap_usage {
     uint64_t used_bytes;     /* in live allocations */
     uint64_t resident_bytes; /* pages held; this is what the limit bounds */
@@ -34,13 +36,20 @@ struct pta_link {
     pid_t parent_at_start; /* getppid() before the parent had time to end */
     _Atomic int stop;      /* enum pta_stop */
     _Atomic uint32_t bell; /* the decode thread sleeps on this; see pta_bell_ring */
+    bool announce;         /* `ptagent run` started this very process, and wants the URL said */
+    /* The process's CPU time when the stub started in it; 0 in a forked child. */
+    uint64_t user_ns_at_start, system_ns_at_start;
+    /* The agent's live threads, the first being the decode thread; 0 marks a free place. */
+    _Atomic pid_t own_tids[PTA_AGENT_THREADS];
 
     /* A thread made by the host's libc that shares the caller's signal mask and descriptors. */
     int (*start_thread)(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);
     void (*join_thread)(pthread_t thread);
     /* One line on the host's stderr, from an agent thread. */
     void (*complain)(const struct pta_error *error);
-    /* The core calls this once a run is recording: with PTAGENT_OUTPUT, main waits for it. */
+    void (*say)(const char *line); /* the same for plain text, which has no newline */
+    /* The core calls this once a run is recording and has started its threads. With `announce`
+     * or PTAGENT_OUTPUT, main waits for it, or for the run to end. */
     void (*recording)(void);
     /* False if a seccomp filter might answer this system call by killing. Ask before any call
      * that agent/stub/calls.c lists as optional. Quick; any agent thread. */

@@ -1,11 +1,12 @@
 /* The `timer` source: stack samples from a CPU-time timer on each thread.
  *
- * Threads: one agent thread, the capture thread. */
+ * Threads: one agent thread at a time. */
 #pragma once
 
 #include <stdbool.h>
 #include <sys/types.h>
 
+#include "agent/core/core.h"
 #include "agent/timer/trap.h"
 #include "decode/base/error.h"
 
@@ -15,11 +16,9 @@ struct pta_timer;
 typedef void pta_timer_sink(void *context, pid_t tid, const struct pta_snapshot *snapshot,
                             uint64_t cpu_ns);
 
-/* `rate` is samples a second of each thread's CPU time. `may_read_memory` says whether
- * process_vm_readv is safe to try; without it, stacks of coroutines are cut short.
- * Returns NULL and fills *error on failure. */
-struct pta_timer *pta_timer_open(struct pta_trap *trap, uint32_t rate, bool may_read_memory,
-                                 struct pta_error *error);
+/* `rate` is samples a second of each thread's CPU time. The link's bell rings when the buffer is
+ * half full. Returns NULL and fills *error on failure. */
+struct pta_timer *pta_timer_open(struct pta_link *link, uint32_t rate, struct pta_error *error);
 /* Adding a thread twice is harmless. -ESRCH if it has ended. -EBUSY if it blocks the signal, as
  * every thread does for a moment while it starts: try again when it has used more CPU. */
 int pta_timer_add(struct pta_timer *timer, pid_t tid, struct pta_error *error);

@@ -1,7 +1,7 @@
-/* The timer source's signal handler and what it shares with the capture thread. The stub holds the
+/* The timer source's signal handler and what it shares with the agent. The stub holds the
  * live copy, so that a late signal finds valid code and data whatever became of the core.
  *
- * Threads: the handler runs on host threads and fills free slots; the capture thread empties
+ * Threads: the handler runs on host threads and fills free slots; the agent empties
  * them. */
 #pragma once
 
@@ -31,14 +31,16 @@ struct pta_slot {
 
 struct pta_slots {
     _Atomic uint64_t period_ns, lost;
+    _Atomic uint32_t *bell;
     int pid;
-    bool may_read_memory;
+    bool may_read_memory; /* with process_vm_readv; if not, coroutines' stacks are cut short */
     size_t count;
     struct pta_slot slot[];
 };
 
 struct pta_trap {
-    /* Puts the handler in front of glibc's, for good. The process must have started a thread. */
+    /* Puts the handler in front of glibc's, for good. -EBUSY if glibc's isn't there, as before
+     * the process's first pthread_create, or if the program has since replaced ours. */
     int (*install)(void);
     _Atomic(struct pta_slots *) slots; /* NULL: signals are dropped */
     _Atomic uint32_t handlers_running; /* slots may be freed once unset and this reads 0 */

@@ -1,0 +1,65 @@
+/* What the core's libraries get in place of functions that would reach into the host. */
+#include <dlfcn.h>
+#include <errno.h>
+#include <stdlib.h>
+
+#include "agent/runtime/internal.h"
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+
+/* The host's variables aren't meant for our libraries, whose constructors run before seal. */
+PTA_OVERRIDE char *getenv(const char *name)
+{
+    (void)name;
+    return NULL;
+}
+
+PTA_OVERRIDE char *secure_getenv(const char *name)
+{
+    return getenv(name);
+}
+
+/* A library loaded later, as libdw would load debuginfod's, would be outside the image. */
+PTA_OVERRIDE void *dlopen(const char *path, int mode)
+{
+    (void)path, (void)mode;
+    return NULL;
+}
+
+/* The host's libc must know every thread, for fork and set*id. */
+PTA_OVERRIDE int pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
+                                void *(*run)(void *), void *argument)
+{
+    (void)attributes;
+    return pta_runtime_link ? abs(pta_runtime_link->start_thread(thread, "ptagent", run, argument))
+                            : EAGAIN;
+}
+
+PTA_OVERRIDE int pthread_join(pthread_t thread, void **result)
+{
+    pta_runtime_link->join_thread(thread);
+    if (result)
+        *result = NULL;
+    return 0;
+}
+
+/* Both libcs would number their keys from 0, and keep the values in the same place. */
+PTA_OVERRIDE int pthread_key_create(pthread_key_t *key, void (*destructor)(void *))
+{
+    (void)key, (void)destructor;
+    return EAGAIN;
+}
+
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
+
+/* libmicrohttpd brings GnuTLS, which the agent never uses. Left alone, it would read its
+ * configuration, ask for entropy and build tables in every process. */
+PTA_OVERRIDE int _gnutls_global_init_skip(void)
+{
+    return 1;
+}
+
+PTA_OVERRIDE int gnutls_global_init(void)
+{
+    return 0;
+}
