@@ -1,0 +1,129 @@
+#include <dlfcn.h>
+#include <link.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+
+#include "agent/core/bell.h"
+#include "agent/stub/stub.h"
+#include "decode/base/now.h"
+
+#define STACK_SIZE (512 * PTA_KIB)
+#define CLAIMED (-1) /* in own_tids, until the thread has started */
+
+static struct place {
+    pthread_t thread;
+    const char *name;
+    void *(*run)(void *);
+    void *argument;
+} places[PTA_AGENT_THREADS];
+
+static _Atomic uint32_t started;
+static size_t stack_size;
+/* glibc calls exit when the last thread of this count ends. Ours stay out of it, so that a program
+ * whose main called pthread_exit ends as ever: on its own thread, with its own descriptors. */
+static _Atomic unsigned *thread_count;
+
+static int add_tls_size(struct dl_phdr_info *object, size_t size, void *total)
+{
+    (void)size;
+    for (size_t i = 0; i < object->dlpi_phnum; i++)
+        if (object->dlpi_phdr[i].p_type == PT_TLS)
+            *(size_t *)total += object->dlpi_phdr[i].p_memsz + object->dlpi_phdr[i].p_align;
+    return 0;
+}
+
+void pta_threads_init(void)
+{
+    /* glibc carves the host's thread-local variables out of every stack. */
+    stack_size = STACK_SIZE;
+    dl_iterate_phdr(add_tls_size, &stack_size);
+    thread_count = dlsym(RTLD_DEFAULT, "__nptl_nthreads");
+}
+
+static void *thread_main(void *argument)
+{
+    struct place *place = argument;
+    prctl(PR_SET_NAME, place->name);
+    pta_stub_link.own_tids[place - places] = gettid();
+    if (place != places) {
+        pta_bell_ring(&started);
+        pta_stub_runtime->enter_thread();
+    }
+    place->run(place->argument);
+    ++*thread_count;
+    return NULL;
+}
+
+static int create(struct place *place, int detach_state)
+{
+    if (!thread_count)
+        return -ENOTSUP;
+    sigset_t all;
+    sigfillset(&all);
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, stack_size);
+    pthread_attr_setdetachstate(&attributes, detach_state);
+    int result = pthread_attr_setsigmask_np(&attributes, &all);
+    if (result == 0)
+        result = pthread_create(&place->thread, &attributes, thread_main, place);
+    pthread_attr_destroy(&attributes);
+    if (result == 0 && --*thread_count == 0)
+        exit(0); /* the host's last thread ended just then, and left this to us */
+    return -result;
+}
+
+int pta_threads_start_first(void *(*run)(void *))
+{
+    places[0] = (struct place){ .name = "ptagent", .run = run };
+    return create(&places[0], PTHREAD_CREATE_DETACHED);
+}
+
+int pta_threads_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument)
+{
+    for (size_t i = 1; i < PTA_AGENT_THREADS; i++) {
+        _Atomic pid_t *tid = &pta_stub_link.own_tids[i];
+        if (!atomic_compare_exchange_strong(tid, &(pid_t){ 0 }, CLAIMED))
+            continue;
+        places[i] = (struct place){ .name = name, .run = run, .argument = argument };
+        int result = create(&places[i], PTHREAD_CREATE_JOINABLE);
+        if (result < 0) {
+            *tid = 0;
+            return result;
+        }
+        for (uint32_t seen; seen = started, *tid == CLAIMED;)
+            pta_bell_wait(&started, seen, UINT64_MAX);
+        *thread = places[i].thread;
+        return 0;
+    }
+    return -EAGAIN;
+}
+
+void pta_threads_join(pthread_t thread)
+{
+    pthread_join(thread, NULL);
+    for (size_t i = 1; i < PTA_AGENT_THREADS; i++)
+        if (pta_stub_link.own_tids[i] > 0 && pthread_equal(places[i].thread, thread)) {
+            places[i].thread = 0;
+            pta_threads_await_gone(pta_stub_link.own_tids[i]);
+            pta_stub_link.own_tids[i] = 0;
+        }
+}
+
+/* A joined thread still counts for a moment, and unshare(CLONE_NEWUSER) would fail. */
+void pta_threads_await_gone(pid_t tid)
+{
+    _Atomic uint32_t silent = 0;
+    uint64_t deadline = pta_now_ns() + 2 * PTA_SECOND;
+    while (tid > 0 && pta_clock_ns(pta_thread_clock(tid)) && pta_now_ns() < deadline)
+        pta_bell_wait(&silent, 0, pta_now_ns() + 20 * PTA_MICROSECOND);
+}
+
+bool pta_threads_is_own(pid_t tid)
+{
+    for (size_t i = 0; i < PTA_AGENT_THREADS; i++)
+        if (pta_stub_link.own_tids[i] == tid)
+            return true;
+    return false;
+}
