@@ -60,8 +60,7 @@ static bool open_timer(struct pta_capture *capture)
     if (capture->timer || reason->code)
         return capture->timer;
     if (link->may_call(SYS_timer_create))
-        capture->timer = pta_timer_open(link->trap, capture->timer_rate,
-                                        link->may_call(SYS_process_vm_readv), reason);
+        capture->timer = pta_timer_open(capture->link, capture->timer_rate, reason);
     else
         pta_fail(reason, EPERM, "allow timer_create in the seccomp filter",
                  "a seccomp filter would kill the process for timer_create");

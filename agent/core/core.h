@@ -19,8 +19,6 @@ enum pta_stop {
     PTA_STOP_FINAL,       /* as EXIT, and free everything: the agent is being detached */
 };
 
-#define PTA_AGENT_THREADS 8
-
 struct pta_heap_usage {
     uint64_t used_bytes;     /* in live allocations */
     uint64_t resident_bytes; /* pages held; this is what the limit bounds */
@@ -33,14 +31,9 @@ struct pta_link {
     struct pta_settings settings;
     bool attached;      /* so nothing is interposed, and earlier CPU time is not ours to report */
     pid_t resuming_tid; /* the host thread that started this run; /proc may be out of reach */
-    pid_t parent_at_start; /* getppid() before the parent had time to end */
-    _Atomic int stop;      /* enum pta_stop */
+    _Atomic int stop;   /* enum pta_stop */
     _Atomic uint32_t bell; /* the decode thread sleeps on this; see pta_bell_ring */
     bool announce;         /* `ptagent run` started this very process, and wants the URL said */
-    /* The process's CPU time when the stub started in it; 0 in a forked child. */
-    uint64_t user_ns_at_start, system_ns_at_start;
-    /* The agent's live threads, the first being the decode thread; 0 marks a free place. */
-    _Atomic pid_t own_tids[PTA_AGENT_THREADS];
 
     /* A thread made by the host's libc that shares the caller's signal mask and descriptors. */
     int (*start_thread)(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);

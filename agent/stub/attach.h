@@ -14,6 +14,7 @@
 struct pta_attach_request {
     uint32_t size; /* of this struct, so that a stub of another version refuses */
     bool follow_forks;
+    pid_t family_root; /* the process that was asked for, as the target numbers it; 0 for itself */
     /* Set if the injector has read the target's seccomp filters. Otherwise a filtered target
      * tries the calls in a forked child, which stalls a large process for as long as a fork. */
     bool filters_known;

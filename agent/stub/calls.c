@@ -8,6 +8,9 @@
 
 #include "agent/timer/raw.h"
 
+/* Neither an address nor, as an int, a descriptor or a process. */
+#define NOTHING ((long)0xffff80007fffffff)
+
 // clang-format off
 #define BASIC(name) { #name, SYS_##name, PTA_CALL_BASIC }
 #define NEEDED(name) { #name, SYS_##name, PTA_CALL_NEEDED }
@@ -17,18 +20,19 @@ const struct pta_system_call pta_system_calls[] = {
     BASIC(clone), BASIC(clone3), BASIC(exit), BASIC(futex), BASIC(set_robust_list), BASIC(rseq),
     BASIC(mmap), BASIC(mprotect), BASIC(munmap), BASIC(madvise), BASIC(prctl), BASIC(wait4),
     BASIC(rt_sigaction), BASIC(rt_sigprocmask), BASIC(rt_sigreturn), BASIC(close_range),
-    BASIC(openat), BASIC(newfstatat), BASIC(getpid), BASIC(gettid), BASIC(getppid),
-    BASIC(getrusage), BASIC(clock_gettime), BASIC(getresuid), BASIC(getresgid),
+    BASIC(openat), BASIC(newfstatat), BASIC(getpid), BASIC(gettid), BASIC(geteuid),
+    BASIC(read), BASIC(close), BASIC(getrandom), BASIC(clock_gettime), BASIC(getresuid), BASIC(getresgid),
 
-    NEEDED(read), NEEDED(pread64), NEEDED(write), NEEDED(writev), NEEDED(lseek), NEEDED(close),
+    NEEDED(pwrite64), NEEDED(pread64), NEEDED(write), NEEDED(writev), NEEDED(lseek), NEEDED(dup3),
     NEEDED(fcntl), NEEDED(ioctl), NEEDED(getdents64), NEEDED(readlink), NEEDED(access),
     NEEDED(rename), NEEDED(unlink), NEEDED(poll), NEEDED(ppoll), NEEDED(epoll_create1),
     NEEDED(epoll_ctl), NEEDED(epoll_wait), NEEDED(eventfd2), NEEDED(clock_nanosleep),
     NEEDED(socket), NEEDED(bind), NEEDED(listen), NEEDED(accept4), NEEDED(connect),
     NEEDED(shutdown), NEEDED(getsockname), NEEDED(getpeername), NEEDED(getsockopt),
     NEEDED(setsockopt), NEEDED(sendto), NEEDED(sendmsg), NEEDED(recvfrom), NEEDED(recvmsg),
-    NEEDED(prlimit64), NEEDED(getuid), NEEDED(geteuid), NEEDED(uname), NEEDED(getrandom),
-    NEEDED(sched_getaffinity), NEEDED(sched_getscheduler), NEEDED(sysinfo),
+    NEEDED(prlimit64), NEEDED(getuid), NEEDED(getpgid), NEEDED(uname), NEEDED(kill),
+    NEEDED(sched_getaffinity), NEEDED(sched_getscheduler), NEEDED(sysinfo), NEEDED(getrusage),
+    NEEDED(memfd_create), NEEDED(ftruncate), NEEDED(fallocate), NEEDED(pipe2),
 
     OPTIONAL(perf_event_open), OPTIONAL(timer_create), OPTIONAL(timer_settime),
     OPTIONAL(timer_delete), OPTIONAL(process_vm_readv), OPTIONAL(pidfd_open),
@@ -42,7 +46,7 @@ const struct pta_system_call pta_system_calls[] = {
 static void try_call(int number)
 {
     if (number != SYS_socket) {
-        pta_raw_call(number, -1, -1, -1, -1, -1, -1);
+        pta_raw_call(number, NOTHING, -1, -1, -1, -1, -1);
         return;
     }
     pta_raw_call(number, AF_INET, SOCK_STREAM, -1, 0, 0, 0);

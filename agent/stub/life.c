@@ -210,7 +210,7 @@ static void stop_thread(enum pta_stop reason)
     pta_bell_ring(&shared->bell);
     if (!await_phase(ENDED, PATIENCE))
         life.is_on = false;
-    pta_threads_await_gone(atomic_exchange(&shared->own_tids[0], 0));
+    pta_threads_await_gone(atomic_exchange(&shared->agent_tids[0], 0));
 }
 
 struct host_state {
@@ -242,7 +242,6 @@ static int begin(bool at_once)
     life.pid = getpid();
     life.has_run = life.has_read_files = false;
     life.is_on = true;
-    shared->parent_at_start = getppid();
     shared->trap = pta_trap();
     ptagent_status.state = PTA_AGENT_STARTING;
     int result = start_thread(at_once);
@@ -253,19 +252,11 @@ static int begin(bool at_once)
     return result;
 }
 
-static uint64_t to_ns(struct timeval time)
-{
-    return (uint64_t)time.tv_sec * PTA_SECOND + (uint64_t)time.tv_usec * PTA_MICROSECOND;
-}
-
 int pta_life_begin(bool at_once)
 {
     struct host_state state;
     lock(&state);
-    struct rusage usage = { 0 };
-    getrusage(RUSAGE_SELF, &usage);
-    shared->user_ns_at_start = to_ns(usage.ru_utime);
-    shared->system_ns_at_start = to_ns(usage.ru_stime);
+    shared->cpu_at_start_ns = pta_clock_ns(CLOCK_PROCESS_CPUTIME_ID);
     int result = begin(at_once);
     unlock(&state);
     return result;
@@ -290,7 +281,7 @@ void pta_life_await(void)
     pta_bell_ring(&shared->bell);
     int saved = errno;
     if (await_phase(RECORDING, PATIENCE) && life.phase == ENDED)
-        pta_threads_await_gone(shared->own_tids[0]);
+        pta_threads_await_gone(shared->agent_tids[0]);
     errno = saved;
 }
 
@@ -348,9 +339,9 @@ bool pta_life_reset(void)
     life = (struct life){ .phase = ENDED };
     ptagent_status = (struct pta_agent_status){ 0 };
     shared->announce = false;
-    shared->user_ns_at_start = shared->system_ns_at_start = 0;
-    for (size_t i = 0; i < PTA_AGENT_THREADS; i++)
-        shared->own_tids[i] = 0;
+    shared->cpu_at_start_ns = 0;
+    for (size_t i = 0; i < PTA_COUNT(pta_stub_link.agent_tids); i++)
+        shared->agent_tids[i] = 0;
     pta_trap()->slots = NULL;
     pta_trap()->handlers_running = 0;
     return pta_load_reset() && was_on;

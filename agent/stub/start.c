@@ -80,6 +80,7 @@ static void start_preloaded(void)
         return;
     }
     follows_forks = true;
+    pta_birth_note(&link->birth, 0);
     pta_say_init();
     set_up("");
     if (pthread_key_create(&main_key, main_is_leaving) != 0)
@@ -111,11 +112,12 @@ int ptagent_attach(const struct pta_attach_request *request)
                                         PTA_AGENT_STARTING))
         return -EALREADY;
     int saved = errno;
-    pta_threads_await_gone(pta_stub_link.own_tids[0]);
+    pta_threads_await_gone(pta_stub_link.agent_tids[0]);
     ptagent_status.error = (struct pta_error){ 0 };
     pta_stub_link.settings = request->settings;
     pta_stub_link.attached = true;
     pta_stub_link.announce = false;
+    pta_birth_note(&pta_stub_link.birth, request->family_root ? request->family_root : getpid());
     follows_forks = request->follow_forks;
     pta_sandbox_assume(request->filters_known ? &request->deadly_calls : NULL);
     set_up(request->core_path);

@@ -8,18 +8,19 @@
 #include "agent/stub/stub.h"
 #include "decode/base/now.h"
 
-#define STACK_SIZE (512 * PTA_KIB)
-#define CLAIMED (-1) /* in own_tids, until the thread has started */
+#define DECODE_STACK_SIZE (1536 * PTA_KIB) /* demangling a hostile name takes most of this */
+#define STACK_SIZE (256 * PTA_KIB)
+#define CLAIMED (-1) /* in agent_tids, until the thread has started */
 
 static struct place {
     pthread_t thread;
     const char *name;
     void *(*run)(void *);
     void *argument;
-} places[PTA_AGENT_THREADS];
+} places[PTA_COUNT(pta_stub_link.agent_tids)];
 
 static _Atomic uint32_t started;
-static size_t stack_size;
+static size_t tls_size;
 /* glibc calls exit when the last thread of this count ends. Ours stay out of it, so that a program
  * whose main called pthread_exit ends as ever: on its own thread, with its own descriptors. */
 static _Atomic unsigned *thread_count;
@@ -36,8 +37,7 @@ static int add_tls_size(struct dl_phdr_info *object, size_t size, void *total)
 void pta_threads_init(void)
 {
     /* glibc carves the host's thread-local variables out of every stack. */
-    stack_size = STACK_SIZE;
-    dl_iterate_phdr(add_tls_size, &stack_size);
+    dl_iterate_phdr(add_tls_size, &tls_size);
     thread_count = dlsym(RTLD_DEFAULT, "__nptl_nthreads");
 }
 
@@ -45,7 +45,7 @@ static void *thread_main(void *argument)
 {
     struct place *place = argument;
     prctl(PR_SET_NAME, place->name);
-    pta_stub_link.own_tids[place - places] = gettid();
+    pta_stub_link.agent_tids[place - places] = gettid();
     if (place != places) {
         pta_bell_ring(&started);
         pta_stub_runtime->enter_thread();
@@ -63,7 +63,8 @@ static int create(struct place *place, int detach_state)
     sigfillset(&all);
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, stack_size);
+    pthread_attr_setstacksize(&attributes,
+                              tls_size + (place == places ? DECODE_STACK_SIZE : STACK_SIZE));
     pthread_attr_setdetachstate(&attributes, detach_state);
     int result = pthread_attr_setsigmask_np(&attributes, &all);
     if (result == 0)
@@ -82,8 +83,8 @@ int pta_threads_start_first(void *(*run)(void *))
 
 int pta_threads_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument)
 {
-    for (size_t i = 1; i < PTA_AGENT_THREADS; i++) {
-        _Atomic pid_t *tid = &pta_stub_link.own_tids[i];
+    for (size_t i = 1; i < PTA_COUNT(pta_stub_link.agent_tids); i++) {
+        _Atomic pid_t *tid = &pta_stub_link.agent_tids[i];
         if (!atomic_compare_exchange_strong(tid, &(pid_t){ 0 }, CLAIMED))
             continue;
         places[i] = (struct place){ .name = name, .run = run, .argument = argument };
@@ -103,11 +104,11 @@ int pta_threads_start(pthread_t *thread, const char *name, void *(*run)(void *),
 void pta_threads_join(pthread_t thread)
 {
     pthread_join(thread, NULL);
-    for (size_t i = 1; i < PTA_AGENT_THREADS; i++)
-        if (pta_stub_link.own_tids[i] > 0 && pthread_equal(places[i].thread, thread)) {
+    for (size_t i = 1; i < PTA_COUNT(pta_stub_link.agent_tids); i++)
+        if (pta_stub_link.agent_tids[i] > 0 && pthread_equal(places[i].thread, thread)) {
             places[i].thread = 0;
-            pta_threads_await_gone(pta_stub_link.own_tids[i]);
-            pta_stub_link.own_tids[i] = 0;
+            pta_threads_await_gone(pta_stub_link.agent_tids[i]);
+            pta_stub_link.agent_tids[i] = 0;
         }
 }
 
@@ -122,8 +123,8 @@ void pta_threads_await_gone(pid_t tid)
 
 bool pta_threads_is_own(pid_t tid)
 {
-    for (size_t i = 0; i < PTA_AGENT_THREADS; i++)
-        if (pta_stub_link.own_tids[i] == tid)
+    for (size_t i = 0; i < PTA_COUNT(pta_stub_link.agent_tids); i++)
+        if (pta_stub_link.agent_tids[i] == tid)
             return true;
     return false;
 }
