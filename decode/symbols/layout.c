@@ -56,7 +56,8 @@ int pta_layout_read(struct pta_file *file)
 
     if (size < sizeof first.elf || memcmp(first.elf.e_ident, ELFMAG, SELFMAG) != 0 ||
         first.elf.e_ident[EI_CLASS] != ELFCLASS64 || first.elf.e_machine != EM_X86_64 ||
-        first.elf.e_phentsize != sizeof(Elf64_Phdr) || first.elf.e_phnum > MAX_HEADERS)
+        (first.elf.e_phnum && first.elf.e_phentsize != sizeof(Elf64_Phdr)) ||
+        first.elf.e_phnum > MAX_HEADERS)
         return -ENOEXEC;
 
     struct pta_layout layout = { .entry = first.elf.e_entry,
@@ -69,7 +70,7 @@ int pta_layout_read(struct pta_file *file)
         add_header(file, &header, &layout);
     }
     file->layout = layout;
-    return layout.segment_count ? 0 : -ENOEXEC;
+    return layout.segment_count || first.elf.e_type == ET_REL ? 0 : -ENOEXEC;
 }
 
 uint64_t pta_layout_fingerprint(const void *first_bytes, size_t size)

@@ -33,6 +33,8 @@ static bool keep_if(struct pta_file *file, bool is_right)
 
 static bool keep_build(struct pta_file *file, const struct pta_build_id *id)
 {
+    if (!file->layout.segment_count)
+        pta_sections_read(file, &(struct pta_sections){ 0 });
     return keep_if(file, pta_build_id_matches(&file->layout.build_id, id));
 }
 

@@ -63,6 +63,10 @@ void pta_module_symbol(struct pta_module *module, uint64_t address, struct pta_s
 uint32_t pta_module_function(struct pta_module *module, const char *linker_name);
 /* The readable form of a C++ or Rust name, to be freed; NULL for any other. */
 char *pta_demangle(const char *name);
+/* Where a linker's name has .cold or .cold.N at its end, or NULL. */
+char *pta_cold_suffix(const char *name);
+/* Where the likes of .constprop.0 or .part.1 begin in a linker's name, or NULL. */
+char *pta_compiler_suffix(const char *name);
 
 /* The bounds of the linker's stub at an address, if it is in one. */
 bool pta_stub_find(struct pta_module *module, uint64_t address, struct pta_span *stub);

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "decode/symbols/dwarf.h"
+#include "decode/symbols/inlining.h"
 #include "decode/symbols/module.h"
 
 enum {
@@ -62,6 +62,7 @@ void pta_modules_close_files(struct pta_modules *modules, bool read_first)
 static void trim_module(struct pta_module *module)
 {
     pta_dwarf_close(module);
+    module->dwarf_was_sought = false;
     pta_map_free(&module->slots);
     module->slots_are_read = false;
     pta_map_free(&module->known);

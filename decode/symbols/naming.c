@@ -151,14 +151,21 @@ static enum pta_symbol_role role_by_name(const char *name)
     return PTA_ROLE_FUNCTION;
 }
 
-/* Cuts .cold or .cold.N from the end of a name. */
-static bool cut_cold_suffix(char *name)
+char *pta_cold_suffix(const char *name)
 {
     char *suffix = strstr(name, ".cold");
-    if (!suffix || suffix[5 + strspn(suffix + 5, ".0123456789")])
-        return false;
-    *suffix = '\0';
-    return true;
+    return suffix && !suffix[5 + strspn(suffix + 5, ".0123456789")] ? suffix : NULL;
+}
+
+char *pta_compiler_suffix(const char *name)
+{
+    static const char *const marks[] = { ".constprop.", ".isra.",   ".part.",       ".lto_priv.",
+                                         ".llvm.",      ".__uniq.", ".specialized." };
+    for (char *dot = strchr(name, '.'); dot; dot = strchr(dot + 1, '.'))
+        for (size_t i = 0; i < PTA_COUNT(marks); i++)
+            if (!strncmp(dot, marks[i], strlen(marks[i])))
+                return dot;
+    return NULL;
 }
 
 static enum pta_symbol_role role_by_code(struct pta_module *module, const struct pta_fde *fde)
@@ -222,7 +229,10 @@ static void describe(struct pta_module *module, const struct extent *extent,
         symbol->function = stub_function(module, extent->entry);
     } else if (extent->index != NO_SYMBOL &&
                pta_table_best_name(&module->table, extent->index, name)) {
-        symbol->role = cut_cold_suffix(name) ? PTA_ROLE_COLD : role_by_name(name);
+        char *suffix = pta_cold_suffix(name);
+        if (suffix)
+            *suffix = '\0';
+        symbol->role = suffix ? PTA_ROLE_COLD : role_by_name(name);
         if (symbol->role == PTA_ROLE_COLD && adopt_parent(module, name, symbol))
             return;
         symbol->function = pta_module_function(module, name);

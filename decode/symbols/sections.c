@@ -25,6 +25,16 @@ static void note_stubs(const char *name, const GElf_Shdr *header, struct pta_sec
             (struct pta_stub_section){ { header->sh_addr, header->sh_size }, narrow ? 8 : 16 };
 }
 
+bool pta_is_needed_dwarf(const char *section_name)
+{
+    static const char *const needed[] = { "info",   "abbrev",   "str",  "line",       "line_str",
+                                          "ranges", "rnglists", "addr", "str_offsets" };
+    for (size_t i = 0; i < PTA_COUNT(needed) && !strncmp(section_name, ".debug_", 7); i++)
+        if (!strcmp(section_name + 7, needed[i]))
+            return true;
+    return false;
+}
+
 static void note_dwarf(struct pta_file *file, const char *name, const GElf_Shdr *header,
                        struct pta_sections *sections)
 {
@@ -56,10 +66,20 @@ static void note_sections(struct pta_file *file, Elf *elf, struct pta_sections *
             note_symtab(elf, &header, sections);
         else if (!strcmp(name, ".eh_frame"))
             sections->eh_frame = (struct pta_span){ header.sh_addr, header.sh_size };
-        else if (!strncmp(name, ".debug_", 7))
+        else if (!strcmp(name, ".gnu_debugaltlink"))
+            sections->shared_link = (struct pta_span){ header.sh_offset, header.sh_size };
+        else if (pta_is_needed_dwarf(name))
             note_dwarf(file, name, &header, sections);
         else if (header.sh_flags & SHF_EXECINSTR)
             note_stubs(name, &header, sections);
+    }
+    /* A file of shared DWARF has no program headers to lead to its build ID. */
+    const void *id;
+    ssize_t id_size = file->layout.segment_count ? 0 : dwelf_elf_gnu_build_id(elf, &id);
+    if (id_size > 0) {
+        file->layout.build_id.size =
+            (uint8_t)pta_min((size_t)id_size, sizeof file->layout.build_id.bytes);
+        memcpy(file->layout.build_id.bytes, id, file->layout.build_id.size);
     }
     const char *link = dwelf_elf_gnu_debuglink(elf, &sections->debuglink_crc);
     if (link && !strchr(link, '/'))

@@ -21,12 +21,15 @@ struct pta_sections {
     struct pta_stub_section stubs[4];
     size_t stub_count;
     bool has_dwarf, dwarf_is_compressed;
-    uint64_t dwarf_size; /* what libdw would hold in memory */
+    uint64_t dwarf_size;         /* what libdw would hold in memory */
+    struct pta_span shared_link; /* offsets of .gnu_debugaltlink */
     char debuglink[256];
     uint32_t debuglink_crc;
 };
 
 void pta_sections_read(struct pta_file *file, struct pta_sections *sections);
+/* Whether names, inlining or lines need a section. */
+bool pta_is_needed_dwarf(const char *section_name);
 
 /* From the dynamic segment. Spans are offsets in the file. */
 struct pta_dynamic {

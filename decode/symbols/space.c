@@ -1,7 +1,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "decode/symbols/dwarf.h"
+#include "decode/symbols/inlining.h"
 #include "decode/symbols/module.h"
 #include "decode/symbols/space_state.h"
 

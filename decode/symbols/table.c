@@ -1,7 +1,6 @@
 #include "decode/symbols/table.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <string.h>
 
 enum {
@@ -102,6 +101,12 @@ void pta_table_keep_names(struct pta_table *table)
     }
 }
 
+void pta_table_drop_names(struct pta_table *table)
+{
+    free(table->kept_names);
+    table->kept_names = NULL;
+}
+
 void pta_table_free(struct pta_table *table)
 {
     pta_array_free(&table->entries);
@@ -125,8 +130,9 @@ size_t pta_table_rank(const struct pta_table *table, uint64_t address)
 bool pta_table_name(const struct pta_table *table, size_t index, char name[PTA_NAME_CAPACITY])
 {
     uint32_t offset = table->entries.items[index].name;
+    name[PTA_NAME_CAPACITY - 1] = '\0';
     if (table->kept_names)
-        snprintf(name, PTA_NAME_CAPACITY, "%s", table->kept_names + offset);
+        memccpy(name, table->kept_names + offset, '\0', PTA_NAME_CAPACITY - 1);
     else if (!pta_file_read_text(table->file, table->names.start + offset, name, PTA_NAME_CAPACITY))
         return false;
     *strchrnul(name, '@') = '\0';

@@ -27,6 +27,7 @@ int pta_table_read(struct pta_table *table, struct pta_file *file,
                    const struct pta_symbol_section *section, const struct pta_layout *layout);
 /* Reads all names now, for a file that will be out of reach later. */
 void pta_table_keep_names(struct pta_table *table);
+void pta_table_drop_names(struct pta_table *table);
 void pta_table_free(struct pta_table *table);
 
 /* How many entries start at or before an ELF address. */

@@ -8,4 +8,6 @@
  * line, and returns how many there are. */
 size_t pta_dwarf_frames(struct pta_module *module, uint64_t address, struct pta_frame *frames,
                         size_t capacity);
+/* Whether a function with this name, less its scopes, is inlined anywhere. */
+bool pta_dwarf_has_inlined(struct pta_module *module, const char *name);
 void pta_dwarf_close(struct pta_module *module);
