@@ -111,7 +111,10 @@ static int call(struct pta_backend *backend, const char *route, const json_t *pa
     const char *id = json_string_value(json_object_get(parameters, "id"));
     if (id && strcmp(id, "1") != 0)
         return pta_fail(error, ENOENT, "see /captures", "there is no capture %s", id);
-    *answer = json_pack("{ss so}", "route", route, "parameters", json_deep_copy(parameters));
+    if (strcmp(route, "GET /status") == 0)
+        *answer = json_pack("{ss ss}", "program", "<img src=x>", "source", "intel_pt");
+    else
+        *answer = json_pack("{ss so}", "route", route, "parameters", json_deep_copy(parameters));
     return *answer ? 0 : pta_fail_memory(error);
 }
 
