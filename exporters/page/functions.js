@@ -67,12 +67,11 @@ const functions = (() => {
       figure("p99", "p99_ns", durationText, `The 99th percentile; ${unknown}`),
       figure("Max", "max_ns", durationText, "The longest whole call"),
     ].filter(({ key }) => report.functions.some((row) => row[key] != null));
-    const name = (row) => element("span", { title: row.function }, row.function);
     const watch = ({ function: name }) =>
       !isLabel(name) && element("button", { onclick: () => watches.propose(name), ariaLabel: `Watch ${name}` }, "Watch this");
     return [
-      sortable({ title: "Function", key: "function", className: "name", cell: name }),
-      { title: "Module", className: "left faint", cell: (row) => row.module },
+      sortable({ title: "Function", key: "function", className: "name", cell: (row) => titled(row.function) }),
+      { title: "Module", className: "module", cell: (row) => titled(row.module) },
       ...figures.map(sortable),
       histogramColumn(rows),
       !isOffline && { title: "", cell: watch },

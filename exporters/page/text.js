@@ -9,6 +9,7 @@ function element(tag, properties, ...children) {
 }
 
 const emptyNote = (text) => element("p", { className: "empty" }, text);
+const titled = (text) => element("span", { title: text }, text); // for cells that may be cut
 const countText = (count) => (count == null ? "–" : count.toLocaleString("en-US"));
 const percentText = (share) => (share == null ? "–" : `${(share * 100).toFixed(1)}%`);
 
@@ -30,7 +31,7 @@ function hashOf(text) {
 
 // Warm for what was sampled and cool for what was traced, so that the two are never confused.
 const sampledHue = (name) => 8 + (hashOf(name) % 40);
-const tracedHue = (name) => 150 + (hashOf(name) % 100);
+const tracedHue = (name) => 165 + (hashOf(name) % 65);
 const hueColour = (hue) => `hsl(${hue} var(--saturation) var(--lightness))`;
 
 function searchMatches(name) {

@@ -13,6 +13,7 @@ const timeline = (() => {
   let view = whole;
   let windows = [];
   let windowIndex = 0;
+  let samplePeriod = 0;
   let drag = null;
   let isScheduled = false;
 
@@ -68,7 +69,10 @@ const timeline = (() => {
       write(`${name || "thread"}  tid ${tid}  pid ${pid}`, 16, y, scroller.clientWidth, colours.ink);
     } else {
       write(row.title, 16, y, GUTTER - 10, colours.faint);
+      // A sample says little about a view that is shorter than the time between samples.
+      pen.globalAlpha = row.bars[0].kind === "sampled" && view.end - view.start < samplePeriod ? 0.35 : 1;
       drawBars(row.bars, y, colours);
+      pen.globalAlpha = 1;
     }
   }
 
@@ -79,7 +83,7 @@ const timeline = (() => {
     const step = [1, 2, 5, 10].map((n) => n * 10 ** Math.floor(Math.log10(rough))).find((n) => n >= rough);
     pen.fillStyle = colours.paper;
     pen.fillRect(0, 0, scroller.clientWidth, AXIS);
-    write(lengthText(view.start, 9), 16, 3, GUTTER - 10, colours.ink);
+    write(lengthText(Math.round(view.start), 9), 16, 3, GUTTER - 10, colours.ink);
     for (let offset = 0; offset < length; offset += step) {
       const x = Math.round(GUTTER + (offset / length) * plotWidth());
       pen.fillStyle = colours.line;
@@ -217,6 +221,7 @@ const timeline = (() => {
     $("timeline-summary").textContent = "Loading…";
     const trace = await source.trace(...asked()).finally(() => ($("timeline-summary").textContent = ""));
     data = rowsOf(trace);
+    samplePeriod = trace.sample_period_ns ?? 0;
     windows = windowsOf(data.rows);
     const filled = data.rows.filter((row) => row.bars.length);
     whole = {

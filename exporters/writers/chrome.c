@@ -6,14 +6,14 @@
 #include "exporters/base/number.h"
 #include "exporters/base/text.h"
 #include "exporters/writers/json.h"
-#include "exporters/writers/timeline.h"
+#include "exporters/writers/tracks.h"
 
 /* The longest event, its name aside. */
 #define LINE_SIZE 256
 #define MICRO 3 /* decimals that turn ns into microseconds */
 
 struct chrome_writer {
-    struct pta_timeline timeline;
+    struct pta_tracks timeline;
     struct pta_json_names names;
     char ids[64]; /* "pid":1,"tid":2, */
     size_t ids_size;
@@ -46,7 +46,7 @@ static void write_name(struct chrome_writer *writer, const char *kind, const cha
     pta_buffer_text(out, "}}");
 }
 
-static void write_thread(struct pta_timeline *timeline, const struct pta_event *thread,
+static void write_thread(struct pta_tracks *timeline, const struct pta_event *thread,
                          struct pta_buffer *out)
 {
     struct chrome_writer *writer = (struct chrome_writer *)timeline;
@@ -54,7 +54,7 @@ static void write_thread(struct pta_timeline *timeline, const struct pta_event *
                                         timeline->pid, timeline->tid);
     if (timeline->is_new_process) {
         char title[128];
-        pta_timeline_title(timeline, title, sizeof title);
+        pta_tracks_title(timeline, title, sizeof title);
         write_name(writer, "process", title, out);
     }
     write_name(writer, "thread", thread->text, out);
@@ -107,7 +107,7 @@ static void write_edge(struct chrome_writer *writer, const struct pta_bar *slice
     }
 }
 
-static void write_begin(struct pta_timeline *timeline, const struct pta_bar *slice,
+static void write_begin(struct pta_tracks *timeline, const struct pta_bar *slice,
                         struct pta_buffer *out)
 {
     if (slice->track == PTA_TRACK_CALLS)
@@ -116,14 +116,14 @@ static void write_begin(struct pta_timeline *timeline, const struct pta_bar *sli
         write_edge((struct chrome_writer *)timeline, slice, false, out);
 }
 
-static void write_end(struct pta_timeline *timeline, const struct pta_bar *slice,
+static void write_end(struct pta_tracks *timeline, const struct pta_bar *slice,
                       struct pta_buffer *out)
 {
     if (slice->track != PTA_TRACK_CALLS)
         write_edge((struct chrome_writer *)timeline, slice, true, out);
 }
 
-static void write_point(struct pta_timeline *timeline, const struct pta_event *event, uint64_t time,
+static void write_point(struct pta_tracks *timeline, const struct pta_event *event, uint64_t time,
                         struct pta_buffer *out)
 {
     struct chrome_writer *writer = (struct chrome_writer *)timeline;
@@ -142,11 +142,11 @@ static void write_point(struct pta_timeline *timeline, const struct pta_event *e
 
 static int step(struct pta_writer *base, struct pta_buffer *out)
 {
-    static const struct pta_timeline_sink sink = { write_thread, write_begin, write_end,
-                                                   write_point };
+    static const struct pta_tracks_sink sink = { write_thread, write_begin, write_end,
+                                                 write_point };
     if (!base->steps)
         pta_buffer_text(out, "{\"traceEvents\":[");
-    int result = pta_timeline_step((struct pta_timeline *)base, &sink, out);
+    int result = pta_tracks_step((struct pta_tracks *)base, &sink, out);
     if (result)
         return result;
     pta_buffer_text(out, "],\n\"displayTimeUnit\":\"ns\",\"otherData\":");
@@ -159,7 +159,7 @@ static int step(struct pta_writer *base, struct pta_buffer *out)
 static void release(struct pta_writer *base)
 {
     struct chrome_writer *writer = (struct chrome_writer *)base;
-    pta_timeline_free(&writer->timeline);
+    pta_tracks_free(&writer->timeline);
     pta_json_names_free(&writer->names);
 }
 

@@ -6,7 +6,7 @@
 
 #include "exporters/base/protobuf.h"
 #include "exporters/base/text.h"
-#include "exporters/writers/timeline.h"
+#include "exporters/writers/tracks.h"
 #include "perfetto.pb-c.h"
 
 #define STATE_CLEARED 1
@@ -17,7 +17,7 @@ typedef Pta__Perfetto__Event event;
 typedef Pta__Perfetto__Track track;
 
 struct pftrace_writer {
-    struct pta_timeline timeline;
+    struct pta_tracks timeline;
     struct pta_buffer packets, deflated, text;
     struct pta_map named;          /* the functions that the reader knows */
     struct pta_pool counters;      /* the present thread's, */
@@ -73,7 +73,7 @@ static uint64_t add_track(struct pftrace_writer *writer, const char *what, bool 
 static void write_process(struct pftrace_writer *writer, struct pta_buffer *out)
 {
     char title[128];
-    pta_timeline_title(&writer->timeline, title, sizeof title);
+    pta_tracks_title(&writer->timeline, title, sizeof title);
     Pta__Perfetto__Process process = PTA__PERFETTO__PROCESS__INIT;
     process.has_pid = true;
     process.pid = writer->timeline.pid;
@@ -84,7 +84,7 @@ static void write_process(struct pftrace_writer *writer, struct pta_buffer *out)
                                 describe(writer, &description, out));
 }
 
-static void write_thread(struct pta_timeline *timeline, const struct pta_event *start,
+static void write_thread(struct pta_tracks *timeline, const struct pta_event *start,
                          struct pta_buffer *out)
 {
     struct pftrace_writer *writer = (struct pftrace_writer *)timeline;
@@ -133,7 +133,7 @@ static void emit_event(event *what, uint64_t time, Pta__Perfetto__Interned *inte
     emit(&body, out);
 }
 
-static void write_begin(struct pta_timeline *timeline, const struct pta_bar *slice,
+static void write_begin(struct pta_tracks *timeline, const struct pta_bar *slice,
                         struct pta_buffer *out)
 {
     struct pftrace_writer *writer = (struct pftrace_writer *)timeline;
@@ -163,7 +163,7 @@ static void write_begin(struct pta_timeline *timeline, const struct pta_bar *sli
     emit_event(&what, slice->begin, &interned, out);
 }
 
-static void write_end(struct pta_timeline *timeline, const struct pta_bar *slice,
+static void write_end(struct pta_tracks *timeline, const struct pta_bar *slice,
                       struct pta_buffer *out)
 {
     event what = event_on(((struct pftrace_writer *)timeline)->tracks[slice->track],
@@ -182,7 +182,7 @@ static uint64_t counter_track(struct pftrace_writer *writer, const char *name,
     return uuid;
 }
 
-static void write_point(struct pta_timeline *timeline, const struct pta_event *point, uint64_t time,
+static void write_point(struct pta_tracks *timeline, const struct pta_event *point, uint64_t time,
                         struct pta_buffer *out)
 {
     struct pftrace_writer *writer = (struct pftrace_writer *)timeline;
@@ -217,8 +217,8 @@ static int deflate_packets(struct pftrace_writer *writer, struct pta_buffer *out
 
 static int step(struct pta_writer *base, struct pta_buffer *out)
 {
-    static const struct pta_timeline_sink sink = { write_thread, write_begin, write_end,
-                                                   write_point };
+    static const struct pta_tracks_sink sink = { write_thread, write_begin, write_end,
+                                                 write_point };
     struct pftrace_writer *writer = (struct pftrace_writer *)base;
     if (!base->steps) { /* plain, since readers tell the format by its first bytes */
         packet body = PTA__PERFETTO__PACKET__INIT;
@@ -227,7 +227,7 @@ static int step(struct pta_writer *base, struct pta_buffer *out)
         emit(&body, out);
     }
     base->chunk_end = PTA_CHUNK_SIZE;
-    int result = pta_timeline_step(&writer->timeline, &sink, &writer->packets);
+    int result = pta_tracks_step(&writer->timeline, &sink, &writer->packets);
     if (result >= 0 && (writer->packets.size || writer->packets.failed) &&
         deflate_packets(writer, out) < 0)
         return -ENOMEM;
@@ -237,7 +237,7 @@ static int step(struct pta_writer *base, struct pta_buffer *out)
 static void release(struct pta_writer *base)
 {
     struct pftrace_writer *writer = (struct pftrace_writer *)base;
-    pta_timeline_free(&writer->timeline);
+    pta_tracks_free(&writer->timeline);
     pta_buffer_free(&writer->packets);
     pta_buffer_free(&writer->deflated);
     pta_buffer_free(&writer->text);

@@ -23,17 +23,16 @@ struct pta_bar {
     uint64_t begin, end; /* a sample's end is known only when it ends */
 };
 
-struct pta_timeline;
+struct pta_tracks;
 
 /* What a format does with the slices. */
-struct pta_timeline_sink {
-    void (*thread)(struct pta_timeline *timeline, const struct pta_event *thread,
+struct pta_tracks_sink {
+    void (*thread)(struct pta_tracks *timeline, const struct pta_event *thread,
                    struct pta_buffer *out);
-    void (*begin)(struct pta_timeline *timeline, const struct pta_bar *slice,
-                  struct pta_buffer *out);
-    void (*end)(struct pta_timeline *timeline, const struct pta_bar *slice, struct pta_buffer *out);
+    void (*begin)(struct pta_tracks *timeline, const struct pta_bar *slice, struct pta_buffer *out);
+    void (*end)(struct pta_tracks *timeline, const struct pta_bar *slice, struct pta_buffer *out);
     /* A stack sample or a counter's value. */
-    void (*point)(struct pta_timeline *timeline, const struct pta_event *event, uint64_t time,
+    void (*point)(struct pta_tracks *timeline, const struct pta_event *event, uint64_t time,
                   struct pta_buffer *out);
 };
 
@@ -43,9 +42,9 @@ struct pta_open_call {
 };
 
 /* The first member of a timeline's writer. */
-struct pta_timeline {
+struct pta_tracks {
     struct pta_writer base;
-    const struct pta_timeline_sink *sink;
+    const struct pta_tracks_sink *sink;
     int32_t pid, tid;
     bool in_thread, is_new_process;
     struct pta_map processes;          /* by pid; a format may keep a value of its own here */
@@ -57,10 +56,10 @@ struct pta_timeline {
 };
 
 /* As pta_writer_pull. */
-int pta_timeline_step(struct pta_timeline *timeline, const struct pta_timeline_sink *sink,
-                      struct pta_buffer *out);
+int pta_tracks_step(struct pta_tracks *timeline, const struct pta_tracks_sink *sink,
+                    struct pta_buffer *out);
 /* The program's name, with a warning if the axis is not time. */
-void pta_timeline_title(const struct pta_timeline *timeline, char *title, size_t size);
+void pta_tracks_title(const struct pta_tracks *timeline, char *title, size_t size);
 /* "start", "end" or "both"; NULL for a whole call. */
 const char *pta_cut_name(unsigned flags);
-void pta_timeline_free(struct pta_timeline *timeline);
+void pta_tracks_free(struct pta_tracks *timeline);

@@ -1,4 +1,4 @@
-#include "exporters/writers/timeline.h"
+#include "exporters/writers/tracks.h"
 
 #include <stdio.h>
 
@@ -13,7 +13,7 @@ const char *pta_cut_name(unsigned flags)
     return names[flags & (PTA_CUT_START | PTA_CUT_END)];
 }
 
-void pta_timeline_title(const struct pta_timeline *timeline, char *title, size_t size)
+void pta_tracks_title(const struct pta_tracks *timeline, char *title, size_t size)
 {
     const struct pta_origin *origin = &timeline->base.input.cursor->origin;
     const char *warning = origin->has_calls && !origin->has_call_time
@@ -24,7 +24,7 @@ void pta_timeline_title(const struct pta_timeline *timeline, char *title, size_t
 }
 
 /* Viewers drop negative times. */
-static uint64_t time_of(const struct pta_timeline *timeline, uint64_t tsc, unsigned flags)
+static uint64_t time_of(const struct pta_tracks *timeline, uint64_t tsc, unsigned flags)
 {
     const struct pta_timebase *timebase = &timeline->base.input.cursor->origin.timebase;
     if (flags & PTA_UNTIMED && tsc < timebase->tsc_start)
@@ -33,20 +33,19 @@ static uint64_t time_of(const struct pta_timeline *timeline, uint64_t tsc, unsig
     return timebase->tsc_hz ? pta_ticks_to_ns(timebase, ticks) : ticks;
 }
 
-static void begin(struct pta_timeline *timeline, const struct pta_bar *slice,
-                  struct pta_buffer *out)
+static void begin(struct pta_tracks *timeline, const struct pta_bar *slice, struct pta_buffer *out)
 {
     timeline->reached[slice->track] = slice->begin;
     timeline->sink->begin(timeline, slice, out);
 }
 
-static void end(struct pta_timeline *timeline, const struct pta_bar *slice, struct pta_buffer *out)
+static void end(struct pta_tracks *timeline, const struct pta_bar *slice, struct pta_buffer *out)
 {
     timeline->reached[slice->track] = slice->end;
     timeline->sink->end(timeline, slice, out);
 }
 
-static struct pta_bar slice_of(const struct pta_timeline *timeline, enum pta_track track,
+static struct pta_bar slice_of(const struct pta_tracks *timeline, enum pta_track track,
                                const struct pta_event *event)
 {
     struct pta_bar slice = { .track = track, .function = event->function, .flags = event->flags };
@@ -56,7 +55,7 @@ static struct pta_bar slice_of(const struct pta_timeline *timeline, enum pta_tra
 }
 
 /* Ends the open calls that can't hold one at this depth and time. */
-static void end_calls(struct pta_timeline *timeline, uint32_t depth, uint64_t time,
+static void end_calls(struct pta_tracks *timeline, uint32_t depth, uint64_t time,
                       struct pta_buffer *out)
 {
     for (; timeline->calls.count; timeline->calls.count--) {
@@ -67,7 +66,7 @@ static void end_calls(struct pta_timeline *timeline, uint32_t depth, uint64_t ti
     }
 }
 
-static void add_call(struct pta_timeline *timeline, const struct pta_event *event,
+static void add_call(struct pta_tracks *timeline, const struct pta_event *event,
                      struct pta_buffer *out)
 {
     struct pta_bar slice = slice_of(timeline, PTA_TRACK_CALLS, event);
@@ -85,7 +84,7 @@ static void add_call(struct pta_timeline *timeline, const struct pta_event *even
     begin(timeline, &slice, out);
 }
 
-static void end_frames(struct pta_timeline *timeline, uint32_t kept, uint64_t time,
+static void end_frames(struct pta_tracks *timeline, uint32_t kept, uint64_t time,
                        struct pta_buffer *out)
 {
     while (timeline->frame_count > kept) {
@@ -97,7 +96,7 @@ static void end_frames(struct pta_timeline *timeline, uint32_t kept, uint64_t ti
 
 /* A sample stands for the time until the next, unless that comes so late that the thread must have
  * rested in between. */
-static void add_sample(struct pta_timeline *timeline, const struct pta_event *event,
+static void add_sample(struct pta_tracks *timeline, const struct pta_event *event,
                        struct pta_buffer *out)
 {
     const struct pta_cursor *cursor = timeline->base.input.cursor;
@@ -122,7 +121,7 @@ static void add_sample(struct pta_timeline *timeline, const struct pta_event *ev
     timeline->sink->point(timeline, event, time, out);
 }
 
-static void add_span(struct pta_timeline *timeline, enum pta_track track, const char *label,
+static void add_span(struct pta_tracks *timeline, enum pta_track track, const char *label,
                      const struct pta_event *event, struct pta_buffer *out)
 {
     struct pta_bar slice = slice_of(timeline, track, event);
@@ -132,7 +131,7 @@ static void add_span(struct pta_timeline *timeline, enum pta_track track, const 
     end(timeline, &slice, out);
 }
 
-static void end_thread(struct pta_timeline *timeline, struct pta_buffer *out)
+static void end_thread(struct pta_tracks *timeline, struct pta_buffer *out)
 {
     end_calls(timeline, 0, 0, out);
     end_frames(timeline, 0, timeline->sample_end, out);
@@ -141,7 +140,7 @@ static void end_thread(struct pta_timeline *timeline, struct pta_buffer *out)
     timeline->sample_end = 0;
 }
 
-static void begin_thread(struct pta_timeline *timeline, const struct pta_event *thread,
+static void begin_thread(struct pta_tracks *timeline, const struct pta_event *thread,
                          struct pta_buffer *out)
 {
     end_thread(timeline, out);
@@ -160,7 +159,7 @@ static void begin_thread(struct pta_timeline *timeline, const struct pta_event *
 static void use_event(struct pta_writer *base, const struct pta_event *event,
                       struct pta_buffer *out)
 {
-    struct pta_timeline *timeline = (struct pta_timeline *)base;
+    struct pta_tracks *timeline = (struct pta_tracks *)base;
     if (event->kind == PTA_EVENT_THREAD || !timeline->in_thread)
         begin_thread(timeline, event->kind == PTA_EVENT_THREAD ? event : &(struct pta_event){ 0 },
                      out);
@@ -177,8 +176,8 @@ static void use_event(struct pta_writer *base, const struct pta_event *event,
         timeline->sink->point(timeline, event, time_of(timeline, event->tsc, event->flags), out);
 }
 
-int pta_timeline_step(struct pta_timeline *timeline, const struct pta_timeline_sink *sink,
-                      struct pta_buffer *out)
+int pta_tracks_step(struct pta_tracks *timeline, const struct pta_tracks_sink *sink,
+                    struct pta_buffer *out)
 {
     timeline->sink = sink;
     int result = pta_writer_pull(&timeline->base, out, use_event);
@@ -187,7 +186,7 @@ int pta_timeline_step(struct pta_timeline *timeline, const struct pta_timeline_s
     return result;
 }
 
-void pta_timeline_free(struct pta_timeline *timeline)
+void pta_tracks_free(struct pta_tracks *timeline)
 {
     pta_array_free(&timeline->calls);
     pta_map_free(&timeline->processes);
