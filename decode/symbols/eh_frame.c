@@ -71,47 +71,58 @@ static bool read_entry(struct pta_file *file, uint64_t at, struct entry *entry)
     return length && length != UINT32_MAX;
 }
 
-/* How a common entry's FDEs encode addresses; DW_EH_PE_omit if it can't be read. */
-static uint8_t read_encoding(struct pta_file *file, uint64_t at, bool *has_augmentation)
+/* The frame's size after the instructions that apply before any code has run. */
+static uint64_t take_frame_size(struct pta_reader *instructions, uint64_t size)
 {
-    struct entry cie;
-    struct pta_reader *reader = &cie.reader;
-
-    if (!read_entry(file, at, &cie) || pta_reader_u32(reader) != 0)
-        return DW_EH_PE_omit;
-    take_byte(reader); /* version */
-    const char *letter = pta_reader_text(reader);
-    *has_augmentation = *letter == 'z';
-    if (!*has_augmentation)
-        return DW_EH_PE_absptr;
-    for (int i = 0; i < 4; i++)
-        take_leb128(reader); /* two alignments, the return column, the augmentation's size */
-    while (*++letter && *letter != 'R') {
-        if (*letter == 'P')
-            take_pointer(&cie, take_byte(reader));
-        else if (*letter == 'L')
-            take_byte(reader);
+    for (;;) {
+        uint8_t operation = take_byte(instructions);
+        if (operation == DW_CFA_def_cfa || (operation & 0xc0) == DW_CFA_offset)
+            take_leb128(instructions);
+        else if (operation != DW_CFA_def_cfa_offset)
+            return size;
+        if (operation < DW_CFA_offset)
+            size = take_leb128(instructions);
     }
-    uint8_t encoding = *letter ? take_byte(reader) : DW_EH_PE_absptr;
-    return reader->failed ? DW_EH_PE_omit : encoding;
 }
 
-static uint64_t take_inherited_frame(struct pta_reader *instructions)
+/* What entries have in common. */
+struct cie {
+    uint64_t frame_size;
+    uint8_t encoding; /* of addresses */
+    bool has_augmentation;
+};
+
+static bool read_cie(struct pta_file *file, uint64_t at, struct cie *cie)
 {
-    uint8_t operation = take_byte(instructions);
-    if (operation == DW_CFA_def_cfa)
-        take_leb128(instructions);
-    else if (operation != DW_CFA_def_cfa_offset)
-        return 0;
-    uint64_t size = take_leb128(instructions);
-    return size > 8 ? size : 0;
+    struct entry entry;
+    struct pta_reader *reader = &entry.reader;
+
+    if (!read_entry(file, at, &entry) || pta_reader_u32(reader) != 0)
+        return false;
+    take_byte(reader); /* version */
+    const char *letter = pta_reader_text(reader);
+    *cie = (struct cie){ .encoding = DW_EH_PE_absptr, .has_augmentation = *letter == 'z' };
+    for (int i = 0; i < 3 + cie->has_augmentation; i++)
+        take_leb128(reader); /* two alignments, the return column, the augmentation's size */
+    for (; *letter; letter++) {
+        if (*letter == 'P')
+            take_pointer(&entry, take_byte(reader));
+        else if (*letter == 'L')
+            take_byte(reader);
+        else if (*letter == 'R')
+            cie->encoding = take_byte(reader);
+    }
+    if (reader->failed)
+        return false;
+    cie->frame_size = take_frame_size(reader, 0);
+    return true;
 }
 
 /* Sets ->next even for an entry that is no FDE, or to 0 at the end of the section. */
 static bool read_fde(struct pta_file *file, uint64_t at, struct pta_fde *fde)
 {
     struct entry entry;
-    bool has_augmentation = false;
+    struct cie cie;
 
     *fde = (struct pta_fde){ .at = at };
     if (!read_entry(file, at, &entry))
@@ -121,14 +132,16 @@ static bool read_fde(struct pta_file *file, uint64_t at, struct pta_fde *fde)
     if (!distance)
         return false;
     fde->cie = at + 4 - distance;
-    uint8_t encoding = read_encoding(file, fde->cie, &has_augmentation);
-    fde->start = take_pointer(&entry, encoding);
-    fde->end = fde->start + take_pointer(&entry, encoding & 0x0f);
-    if (has_augmentation)
+    if (!read_cie(file, fde->cie, &cie))
+        return false;
+    fde->start = take_pointer(&entry, cie.encoding);
+    fde->end = fde->start + take_pointer(&entry, cie.encoding & 0x0f);
+    if (cie.has_augmentation)
         pta_reader_take(&entry.reader, take_leb128(&entry.reader));
     if (entry.reader.failed)
         return false;
-    fde->inherited_frame = take_inherited_frame(&entry.reader);
+    uint64_t frame_size = take_frame_size(&entry.reader, cie.frame_size);
+    fde->inherited_frame = frame_size > 8 ? frame_size : 0;
     return fde->start < fde->end;
 }
 

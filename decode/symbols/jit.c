@@ -40,6 +40,21 @@ static int open_map(const struct pta_jit *jit, struct stat *status)
     return fd;
 }
 
+static void read_ending(const struct pta_jit *jit, int fd, char *ending)
+{
+    size_t size = pta_min(jit->read_size, sizeof jit->ending);
+    memset(ending, 0, sizeof jit->ending);
+    if (pread(fd, ending, size, (off_t)(jit->read_size - size)) < 0)
+        ending[0] = '?';
+}
+
+static bool is_same_map(const struct pta_jit *jit, int fd, const struct stat *status)
+{
+    char ending[sizeof jit->ending];
+    read_ending(jit, fd, ending);
+    return status->st_ino == jit->inode && !memcmp(ending, jit->ending, sizeof ending);
+}
+
 /* START SIZE NAME, the numbers in hex. */
 static int add_line(void *context, char *line, uint64_t offset)
 {
@@ -109,7 +124,7 @@ static bool read_batch(struct pta_jit *jit, int fd)
     uint64_t consumed = 0;
 
     lseek(fd, (off_t)jit->read_size, SEEK_SET);
-    bool is_full = pta_read_lines(fd, add_line, &batch, &consumed) > 0;
+    bool is_full = pta_read_lines(fd, jit->modules->live, add_line, &batch, &consumed) > 0;
     /* When names no longer fit, the older half of the file gives way. */
     if (!merge(jit, &batch)) {
         uint64_t oldest = UINT64_MAX;
@@ -123,6 +138,7 @@ static bool read_batch(struct pta_jit *jit, int fd)
         merge(jit, &batch);
     }
     jit->read_size += consumed;
+    read_ending(jit, fd, jit->ending);
     pta_array_free(&batch.entries);
     return is_full;
 }
@@ -134,7 +150,8 @@ static void read_new_lines(struct pta_jit *jit)
 
     if (fd < 0)
         return;
-    if (status.st_ino != jit->inode || (uint64_t)status.st_size < jit->read_size) {
+    if (!is_same_map(jit, fd, &status)) {
+        memset(jit->ending, 0, sizeof jit->ending);
         jit->entries.count = jit->read_size = 0;
         jit->inode = status.st_ino;
     }
@@ -168,7 +185,7 @@ static uint32_t read_name(struct pta_jit *jit, const struct pta_jit_entry *entry
     if (fd < 0)
         return 0;
     ssize_t size =
-        status.st_ino == jit->inode ? pread(fd, name, sizeof name - 1, (off_t)entry->name) : 0;
+        is_same_map(jit, fd, &status) ? pread(fd, name, sizeof name - 1, (off_t)entry->name) : 0;
     close(fd);
     name[size > 0 ? size : 0] = '\0';
     size_t length = strcspn(name, "\r\n");

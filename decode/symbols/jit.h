@@ -16,6 +16,7 @@ struct pta_jit {
     pid_t pid;
     PTA_ARRAY(struct pta_jit_entry) entries; /* by start, without overlaps */
     uint64_t inode, read_size, looked_ns;
+    char ending[64]; /* of what was read, to notice a file that is written anew */
     uint32_t unnamed;
 };
 

@@ -6,14 +6,17 @@
 
 #include "decode/base/util.h"
 
-int pta_read_lines(int fd, pta_line_visitor *visit, void *context, uint64_t *consumed)
+int pta_read_lines(int fd, bool is_growing, pta_line_visitor *visit, void *context,
+                   uint64_t *consumed)
 {
     char chunk[8192], line[8192];
     uint64_t length = 0;
     ssize_t size;
 
     *consumed = 0;
-    while ((size = read(fd, chunk, sizeof chunk)) > 0) {
+    while ((size = read(fd, chunk, sizeof chunk)) > 0 || (!size && length && !is_growing)) {
+        if (!size)
+            chunk[size++] = '\n';
         for (const char *at = chunk, *end = chunk + size; at < end;) {
             const char *newline = memchr(at, '\n', (size_t)(end - at));
             size_t part = (size_t)((newline ? newline : end) - at);

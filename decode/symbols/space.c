@@ -54,7 +54,7 @@ int pta_space_map(struct pta_space *space, const struct pta_mapping *mapping)
         .end = mapping->end,
         .file_offset = mapping->file_offset,
         .tsc = mapping->tsc,
-        .seen_tsc = mapping->tsc,
+
         .is_main = mapping->is_main,
     };
     struct pta_region region;

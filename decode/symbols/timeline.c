@@ -184,10 +184,29 @@ static void join_generated(struct pta_timeline *timeline)
             continue;
         }
         run->end = pta_max(run->end, placement->end);
-        run->seen_tsc = run->tsc = pta_min(run->tsc, placement->tsc);
+        run->tsc = pta_min(run->tsc, placement->tsc);
+        run->is_joined = true;
         placement->end = 0;
     }
     remove_empty(timeline);
+}
+
+static size_t count_repeats_after(const struct pta_placement *placement, uint64_t tsc)
+{
+    size_t count = 0;
+    while (count < PTA_COUNT(placement->repeats) && placement->repeats[count] > tsc)
+        count++;
+    return count;
+}
+
+static void note_repeat(struct pta_placement *placement, uint64_t tsc)
+{
+    size_t place = count_repeats_after(placement, tsc),
+           room = PTA_COUNT(placement->repeats) - place;
+    if (!room || placement->repeats[place] == tsc)
+        return;
+    memmove(placement->repeats + place + 1, placement->repeats + place, (room - 1) * sizeof tsc);
+    placement->repeats[place] = tsc;
 }
 
 /* A report that arrives late may fall between two reports of other code, the second of which
@@ -196,11 +215,16 @@ static int restore_repeats(struct pta_timeline *timeline, const struct pta_place
 {
     for (struct pta_placement *other = NULL;
          (other = overlap(timeline, late->start, late->end, other));) {
-        if (is_same_code(other, late) || other->tsc > late->tsc || other->seen_tsc <= late->tsc)
+        size_t later = count_repeats_after(other, late->tsc);
+        if (!later || other->tsc > late->tsc || is_same_code(other, late))
             continue;
         struct pta_placement again = *other;
-        again.tsc = again.seen_tsc;
-        other->seen_tsc = other->tsc;
+        again.tsc = other->repeats[later - 1];
+        for (size_t i = 0; i < PTA_COUNT(again.repeats); i++) {
+            again.repeats[i] = i + 1 < later ? again.repeats[i] : 0;
+            other->repeats[i] =
+                i + later < PTA_COUNT(again.repeats) ? other->repeats[i + later] : 0;
+        }
         if (insert(timeline, again))
             return -ENOMEM;
         other = NULL;
@@ -215,11 +239,13 @@ int pta_timeline_add(struct pta_timeline *timeline, const struct pta_placement *
         pta_timeline_find(timeline, placement->start, placement->tsc, &region);
 
     if (known && is_same_code(known, placement) && region.end >= placement->end) {
-        /* A part says nothing about the rest. */
-        if (known->start == placement->start && known->end == placement->end)
-            known->seen_tsc = pta_max(known->seen_tsc, placement->tsc);
-        known->is_main |= placement->is_main;
-        return 0;
+        if (known->is_joined)
+            return 0;
+        if (known->start == placement->start && known->end == placement->end) {
+            note_repeat(known, placement->tsc);
+            known->is_main |= placement->is_main;
+            return 0;
+        }
     }
     int result = restore_repeats(timeline, placement);
     if (!result)

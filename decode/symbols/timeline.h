@@ -5,12 +5,13 @@
 
 struct pta_placement {
     uint64_t start, end, file_offset;
-    uint64_t tsc, seen_tsc;    /* when it began, and when it was last reported */
+    uint64_t tsc;
+    uint64_t repeats[7];       /* the latest times when it was reported again, newest first */
     uint64_t order;            /* of arrival, which decides between equal times */
     uint64_t reach;            /* the highest end up to here in the array */
     struct pta_module *module; /* NULL for generated code */
     uint32_t image;            /* 0 until it is needed */
-    bool is_main;
+    bool is_main, is_joined;
 };
 
 struct pta_era {
