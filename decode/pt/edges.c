@@ -1,0 +1,223 @@
+#include "decode/pt/edges.h"
+
+#include <string.h>
+
+#include "decode/pt/blocks.h"
+
+#define FIRST_SLOTS 1024
+/* An edge lies in its home slot or in another of the same aligned group. */
+#define GROUP 4
+#define CACHE_LINE 64
+#define MAX_EDGE_INSTRUCTIONS 60000
+
+/* An edge in the making. */
+struct draft {
+    struct pta_code *code;
+    struct pta_edge edge;
+    uint64_t start, at, target;
+    uint32_t symbol;
+    bool hidden_call; /* the call has yet to reach its function */
+    bool lasting;     /* all code that it involves is known */
+};
+
+static bool fits_offset(uint64_t address, uint64_t start, int32_t *offset)
+{
+    *offset = (int32_t)(address - start);
+    return start + (uint64_t)(int64_t)*offset == address;
+}
+
+/* False if the edge has no room for the move. */
+static bool add_move(struct draft *draft, const struct pta_move *move, bool early)
+{
+    struct pta_edge *edge = &draft->edge;
+    if (move->kind == PTA_MOVE_NONE)
+        return true;
+    draft->lasting &=
+        move->place.row != PTA_ROW_UNKNOWN && pta_code_exists(draft->code, move->address);
+    bool first = !(edge->effects & (PTA_EDGE_CALL | PTA_EDGE_TAIL));
+    if (draft->code->figures->rows[move->place.row].saves_context)
+        return false;
+    if (move->kind == PTA_MOVE_TAIL && (first || draft->hidden_call)) {
+        edge->effects |= first ? PTA_EDGE_TAIL : 0;
+        draft->hidden_call = false;
+    } else if (move->kind == PTA_MOVE_CALL && first && !(move->flags & PTA_CALL_LOCAL) &&
+               fits_offset(move->return_address, draft->start, &edge->return_offset)) {
+        edge->effects |= PTA_EDGE_CALL;
+        draft->hidden_call = move->flags & PTA_CALL_HIDDEN;
+    } else {
+        return false;
+    }
+    edge->row = move->place.row;
+    edge->effects = (uint8_t)((edge->effects & ~PTA_EDGE_EARLY) | (early ? PTA_EDGE_EARLY : 0));
+    return true;
+}
+
+/* Takes the oldest branch off a TNT's symbol, where the highest bit marks the start. */
+static bool take_bit(uint32_t *symbol)
+{
+    uint32_t oldest = 1U << (30 - __builtin_clz(*symbol));
+    bool taken = *symbol & oldest;
+    *symbol = oldest == 2 ? 0 : (*symbol & (oldest - 1)) | oldest;
+    return taken;
+}
+
+/* False if the edge ends before this block. */
+static bool add_block(struct draft *draft, struct pta_block block)
+{
+    uint32_t rest = draft->edge.rest;
+    bool tip = draft->symbol == PTA_TIP_SYMBOL;
+    uint64_t to = pta_block_target(draft->at, block);
+    switch (block.branch) {
+    case PTA_BRANCH_CONDITIONAL:
+        if (tip)
+            return false;
+        to = take_bit(&rest) ? to : draft->at + block.size;
+        break;
+    case PTA_BRANCH_RETURN:
+    case PTA_BRANCH_INDIRECT_JUMP:
+    case PTA_BRANCH_INDIRECT_CALL:
+        if (!tip && (block.branch != PTA_BRANCH_RETURN || !take_bit(&rest)))
+            return false;
+        rest = tip ? 0 : rest;
+        to = draft->target;
+        break;
+    default:
+        if (pta_block_needs_packet(block))
+            return false;
+    }
+    if (block.branch == PTA_BRANCH_RETURN) {
+        draft->edge.effects |= PTA_EDGE_RETURN;
+    } else {
+        struct pta_move move;
+        pta_block_move(draft->code, draft->at, block, to, &move);
+        if (!add_move(draft, &move, rest == draft->symbol))
+            return false;
+    }
+    draft->edge.instructions = (uint16_t)(draft->edge.instructions + block.instructions);
+    draft->edge.rest = (uint8_t)rest;
+    draft->at = to;
+    return true;
+}
+
+static void extend(struct draft *draft)
+{
+    struct pta_edge *edge = &draft->edge;
+    bool packet_in_reach = false;
+    while (edge->rest && !(edge->effects & PTA_EDGE_RETURN) &&
+           edge->instructions < MAX_EDGE_INSTRUCTIONS) {
+        struct pta_block block, ahead;
+        if (!pta_block_at(draft->code, draft->at, &block) ||
+            (!pta_block_needs_packet(block) && !packet_in_reach &&
+             !pta_block_ahead(draft->code, draft->at, &ahead))) {
+            draft->lasting = false;
+            return;
+        }
+        packet_in_reach = !pta_block_needs_packet(block);
+        if (!add_block(draft, block))
+            return;
+    }
+}
+
+/* False if the edge must not be kept. */
+static bool build(struct pta_code *code, uint64_t address, uint32_t symbol, uint64_t target,
+                  struct pta_edge *edge)
+{
+    bool tip = symbol == PTA_TIP_SYMBOL;
+    struct draft draft = { .code = code,
+                           .edge = { .key = pta_edge_key(address, symbol),
+                                     .rest = (uint8_t)symbol },
+                           .start = address,
+                           .at = address,
+                           .target = target,
+                           .symbol = symbol,
+                           .lasting = !tip || (!(target >> 56) && pta_code_exists(code, target)) };
+    if (draft.lasting)
+        extend(&draft);
+    *edge = draft.edge;
+    edge->address = tip ? target : draft.at;
+    edge->effects |= edge->rest == symbol ? PTA_EDGE_IDLE : 0;
+    if (!draft.lasting || !edge->instructions || draft.hidden_call ||
+        (tip && edge->rest && !fits_offset(draft.at, address, &edge->detour)))
+        edge->effects = PTA_EDGE_UNUSUAL;
+    return draft.lasting;
+}
+
+static size_t home_of(const struct pta_edges *edges, const struct pta_edge *edge)
+{
+    uint8_t symbol = (uint8_t)edge->key;
+    return pta_edge_home(edge->key >> 8, symbol == PTA_TIP_SYMBOL ? edge->address : symbol,
+                         edges->mask);
+}
+
+/* A free slot of the group, or else one to give up. */
+static struct pta_edge *vacancy(struct pta_edges *edges, size_t home)
+{
+    for (size_t i = 0; i < GROUP; i++)
+        if (!edges->slots[home ^ i].key)
+            return &edges->slots[home ^ i];
+    return &edges->slots[home ^ (1 + edges->added % (GROUP - 1))];
+}
+
+static bool resize(struct pta_edges *edges, size_t slots)
+{
+    struct pta_edges old = *edges;
+    char *allocation = calloc(1, slots * sizeof *edges->slots + CACHE_LINE);
+    edges->added = 0;
+    if (!allocation)
+        return false;
+    edges->allocation = allocation;
+    edges->slots = (void *)(allocation + -(uintptr_t)allocation % CACHE_LINE);
+    edges->mask = slots - 1;
+    /* Those at home are the ones in use: they go first, so that they stay at home. */
+    for (int pass = 0; pass < 2 && old.slots && slots > old.mask + 1; pass++)
+        for (size_t i = 0; i <= old.mask; i++)
+            if (old.slots[i].key && (home_of(&old, &old.slots[i]) != i) == pass)
+                *vacancy(edges, home_of(edges, &old.slots[i])) = old.slots[i];
+    free(old.allocation);
+    return true;
+}
+
+bool pta_edges_init(struct pta_edges *edges)
+{
+    *edges = (struct pta_edges){ 0 };
+    return resize(edges, FIRST_SLOTS);
+}
+
+void pta_edges_clear(struct pta_edges *edges)
+{
+    if (edges->mask < FIRST_SLOTS || !resize(edges, FIRST_SLOTS))
+        memset(edges->slots, 0, (edges->mask + 1) * sizeof *edges->slots);
+    edges->added = 0;
+}
+
+void pta_edges_free(struct pta_edges *edges)
+{
+    free(edges->allocation);
+}
+
+static const struct pta_edge *bring_home(struct pta_edges *edges, size_t home,
+                                         struct pta_edge *slot, struct pta_edge edge)
+{
+    *slot = edges->slots[home];
+    edges->slots[home] = edge;
+    return &edges->slots[home];
+}
+
+const struct pta_edge *pta_edges_find(struct pta_edges *edges, struct pta_code *code,
+                                      uint64_t address, uint32_t symbol, uint64_t target)
+{
+    uint64_t key = pta_edge_key(address, symbol);
+    size_t home = pta_edge_home(address, symbol == PTA_TIP_SYMBOL ? target : symbol, edges->mask);
+    for (size_t i = 1; i < GROUP; i++) {
+        struct pta_edge *slot = &edges->slots[home ^ i];
+        if (slot->key == key && (symbol != PTA_TIP_SYMBOL || slot->address == target))
+            return bring_home(edges, home, slot, *slot);
+    }
+    if (!build(code, address, symbol, target, &edges->spare))
+        return &edges->spare;
+    size_t slots = edges->mask + 1;
+    if (++edges->added > slots / 4 && 2 * slots * sizeof *edges->slots <= edges->limit)
+        resize(edges, 2 * slots);
+    home = home_of(edges, &edges->spare);
+    return bring_home(edges, home, vacancy(edges, home), edges->spare);
+}

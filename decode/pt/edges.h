@@ -1,0 +1,60 @@
+/* The remembered effect of one packet at one address: where it leads, how many instructions it
+ * runs, and at most one call and one return. A packet that does more takes several edges.
+ *
+ * Threads: as their code. */
+#pragma once
+
+#include "decode/pt/code.h"
+
+enum pta_edge_effect {
+    PTA_EDGE_CALL = 1,
+    PTA_EDGE_TAIL = 2,
+    PTA_EDGE_RETURN = 4,   /* ends the edge */
+    PTA_EDGE_EARLY = 8,    /* the call comes before the packet's first branch, so at the old time */
+    PTA_EDGE_IDLE = 16,    /* no branch of the packet is used, so the time stays */
+    PTA_EDGE_UNUSUAL = 32, /* none of this holds: go block by block */
+};
+
+/* In place of a short TNT's byte, which is even. */
+#define PTA_TIP_SYMBOL 1
+
+struct pta_edge {
+    uint64_t key;
+    uint64_t address;      /* TNT: where it leads; TIP: the packet's target */
+    int32_t detour;        /* TIP, if IDLE: where it leads, from its start */
+    int32_t return_offset; /* of the call, from its start */
+    uint32_t row;
+    uint16_t instructions;
+    uint8_t effects;
+    uint8_t rest; /* the symbol of what is left of the packet, or 0 */
+};
+
+/* A cache: an edge may give way to another, and is then built again. */
+struct pta_edges {
+    struct pta_edge *slots; /* they move when an edge is added */
+    size_t mask;
+    size_t limit; /* bytes */
+    size_t added; /* since it last grew */
+    void *allocation;
+    struct pta_edge spare; /* for an edge that is not to be kept */
+};
+
+bool pta_edges_init(struct pta_edges *edges);
+void pta_edges_clear(struct pta_edges *edges);
+void pta_edges_free(struct pta_edges *edges);
+/* For an edge that is not in its home slot. `target` is 0 for a TNT. */
+const struct pta_edge *pta_edges_find(struct pta_edges *edges, struct pta_code *code,
+                                      uint64_t address, uint32_t symbol, uint64_t target);
+
+/* Holds for addresses below 2^56. */
+static inline uint64_t pta_edge_key(uint64_t address, uint32_t symbol)
+{
+    return address << 8 | symbol;
+}
+
+/* `input` is a TNT's byte or a TIP's target. The address, which the previous edge gave, takes the
+ * shortest way. */
+static inline size_t pta_edge_home(uint64_t address, uint64_t input, size_t mask)
+{
+    return (address + (input * UINT64_C(0x9e3779b97f4a7c15) >> 40)) & mask;
+}

@@ -1,0 +1,208 @@
+/* The fast engine's general case: ordinary packets, one at a time, and code block by block. It
+ * takes only steps that libipt would take too, so libipt can go on wherever this gives up. */
+#include "decode/pt/stream.h"
+
+/* Erratum SKD007 makes an OVF's second byte look like this CYC. */
+#define OVF_AS_CYC 0xf3
+
+/* Runs the block at the current address, whose branch goes to `to`, at `tsc` if that is later. */
+static void run_block(struct pta_stream *stream, struct pta_block block, uint64_t to, uint64_t tsc)
+{
+    struct pta_walk *walk = &stream->walk;
+    uint64_t start = stream->at.ip;
+    pta_flow_run(stream, start + block.size, block.instructions, block.branch);
+    pta_flow_advance(stream, tsc);
+    struct pta_move move;
+    pta_block_move(&stream->decoder->code, start, block, to, &move);
+    if (move.kind == PTA_MOVE_CALL)
+        walk->returns[++walk->return_top % PTA_RETURN_SLOTS] = move.return_address;
+    pta_stack_move(&stream->stack, &move);
+    stream->at.ip = to;
+}
+
+static void run_direct_block(struct pta_stream *stream, struct pta_block block)
+{
+    run_block(stream, block, pta_block_target(stream->at.ip, block), 0);
+}
+
+/* Runs up to the block that needs a packet, and gives that. */
+static bool reach(struct pta_stream *stream, struct pta_block *block)
+{
+    struct pta_code *code = &stream->decoder->code;
+    if (!pta_block_ahead(code, stream->at.ip, block)) {
+        if (!pta_code_exists(code, stream->at.ip))
+            pta_flow_fail(stream, PTA_GAP_MISSING_CODE, stream->walk.offset, pt_errstr(pte_nomap));
+        return false;
+    }
+    while (pta_block_at(code, stream->at.ip, block)) {
+        if (pta_block_needs_packet(*block))
+            return true;
+        run_direct_block(stream, *block);
+    }
+    return false;
+}
+
+/* How many of the block's instructions come before `ip`; false if none of them starts there. */
+static bool count_before(struct pta_code *code, uint64_t address, struct pta_block block,
+                         uint64_t ip, uint32_t *count)
+{
+    *count = 0;
+    if (ip - address >= block.size)
+        return false;
+    for (size_t size = 1; address < ip && size; ++*count)
+        address += size = pta_disassemble(code, address, NULL, 0);
+    return address == ip;
+}
+
+bool pta_walk_to(struct pta_stream *stream, uint64_t ip)
+{
+    struct pta_code *code = &stream->decoder->code;
+    struct pta_block block;
+    uint32_t blocks = 0, count = 0;
+    for (uint64_t at = stream->at.ip; at != ip; at = pta_block_target(at, block)) {
+        if (!pta_block_at(code, at, &block))
+            return false;
+        if (count_before(code, at, block, ip, &count))
+            break;
+        count = 0;
+        if (pta_block_needs_packet(block) || ++blocks > PTA_MAX_DIRECT_BRANCHES)
+            return false;
+    }
+    for (; blocks && pta_block_at(code, stream->at.ip, &block); blocks--)
+        run_direct_block(stream, block);
+    if (count)
+        pta_flow_run(stream, ip, count, PTA_BRANCH_NONE);
+    return true;
+}
+
+/* Uses the waiting branches, as far as the next one that needs a TIP. */
+static bool use_bits(struct pta_stream *stream)
+{
+    struct pta_walk *walk = &stream->walk;
+    for (; walk->bit_count; walk->bit_count--) {
+        struct pta_block block;
+        if (!reach(stream, &block))
+            return false;
+        bool taken = walk->bits >> (walk->bit_count - 1) & 1;
+        uint64_t *slot = &walk->returns[walk->return_top % PTA_RETURN_SLOTS];
+        uint64_t to = taken ? pta_block_target(stream->at.ip, block) : stream->at.ip + block.size;
+        if (block.branch == PTA_BRANCH_RETURN && taken && *slot) {
+            to = *slot;
+            *slot = 0;
+            walk->return_top--;
+        } else if (block.branch != PTA_BRANCH_CONDITIONAL) {
+            return block.branch == PTA_BRANCH_INDIRECT_JUMP ||
+                   block.branch == PTA_BRANCH_INDIRECT_CALL;
+        }
+        run_block(stream, block, to, walk->clock.tsc);
+    }
+    return true;
+}
+
+static bool take_tip(struct pta_stream *stream, const struct pt_packet_ip *packet)
+{
+    struct pta_walk *walk = &stream->walk;
+    struct pta_block block;
+    if (!pta_update_ip(&walk->last_ip, packet) || !reach(stream, &block) ||
+        block.branch < PTA_BRANCH_INDIRECT_JUMP || block.branch > PTA_BRANCH_RETURN)
+        return false;
+    run_block(stream, block, walk->last_ip, walk->clock.tsc);
+    return use_bits(stream);
+}
+
+static bool take_disable(struct pta_stream *stream, const struct pt_packet_ip *packet)
+{
+    struct pta_walk *walk = &stream->walk;
+    struct pta_block block;
+    if (packet->ipc != pt_ipc_suppressed)
+        return false;
+    if (walk->has_fup) {
+        if (!pta_walk_to(stream, walk->fup_ip))
+            return false;
+        walk->has_fup = false;
+        pta_flow_pause(stream, PTA_FLOW_INTERRUPTED, walk->fup_tsc);
+        return true;
+    }
+    if (!reach(stream, &block) || block.branch != PTA_BRANCH_SYSCALL)
+        return false;
+    pta_flow_run(stream, stream->at.ip + block.size, block.instructions, block.branch);
+    pta_flow_pause(stream, PTA_FLOW_IN_SYSCALL, walk->clock.tsc);
+    return true;
+}
+
+static bool take_packet(struct pta_stream *stream, const struct pt_packet *packet)
+{
+    struct pta_walk *walk = &stream->walk;
+    bool running = stream->at.flow == PTA_FLOW_RUNNING;
+    bool at_ease = running && !walk->has_fup && !walk->bit_count;
+    switch (packet->type) {
+    case ppt_tnt_8:
+    case ppt_tnt_64:
+        walk->bits = packet->payload.tnt.payload;
+        walk->bit_count = packet->payload.tnt.bit_size;
+        return at_ease && walk->bit_count && use_bits(stream);
+    case ppt_tip:
+        return running && !walk->has_fup && take_tip(stream, &packet->payload.ip);
+    case ppt_fup:
+        walk->has_fup = at_ease && pta_update_ip(&walk->last_ip, &packet->payload.ip);
+        walk->fup_ip = walk->last_ip;
+        walk->fup_tsc = walk->clock.tsc;
+        return walk->has_fup;
+    case ppt_tip_pgd:
+        return running && !walk->bit_count && take_disable(stream, &packet->payload.ip);
+    case ppt_tip_pge:
+        return !running && pta_update_ip(&walk->last_ip, &packet->payload.ip) &&
+               pta_flow_start(stream, walk->last_ip, walk->clock.tsc);
+    case ppt_mode:
+        return !running && (packet->payload.mode.leaf == pt_mol_tsx ||
+                            pt_get_exec_mode(&packet->payload.mode.bits.exec) == ptem_64bit);
+    case ppt_cbr:
+        return !walk->bit_count &&
+               pta_pt_clock_update(&walk->clock, &stream->config, packet, false);
+    case ppt_pad:
+    case ppt_tsc:
+    case ppt_tma:
+    case ppt_mtc:
+    case ppt_cyc:
+        return pta_pt_clock_update(&walk->clock, &stream->config, packet, false);
+    default:
+        return false;
+    }
+}
+
+static bool hides_overflow(const struct pta_stream *stream)
+{
+    const uint8_t *next = pta_stream_bytes(stream, stream->walk.offset);
+    return next[0] == OVF_AS_CYC && stream->walk.after_short_cyc &&
+           pta_pt_errata(&stream->config).skd007;
+}
+
+bool pta_walk_packets(struct pta_stream *stream, uint64_t limit)
+{
+    struct pta_walk *walk = &stream->walk;
+    uint64_t first = walk->offset;
+    if (first >= limit)
+        return true;
+    struct pt_packet_decoder *packets = pta_packets_open(
+        &stream->config, pta_stream_bytes(stream, first), pta_stream_bytes(stream, limit));
+    bool usual = packets, by_edges = !stream->watcher || !stream->watcher->run;
+    while (usual && walk->offset < limit) {
+        if (by_edges && !walk->bit_count && !walk->has_fup && !walk->after_short_cyc) {
+            pta_follow_edges(stream, limit);
+            if (!(usual = use_bits(stream)))
+                break;
+        }
+        struct pt_packet packet;
+        pt_pkt_sync_set(packets, walk->offset - first);
+        int size = pt_pkt_next(packets, &packet, sizeof packet);
+        if (size == -pte_eos)
+            break;
+        usual = size > 0 && !hides_overflow(stream) && take_packet(stream, &packet);
+        if (usual) {
+            walk->offset += (uint64_t)size;
+            walk->after_short_cyc = packet.type == ppt_cyc && size == 2;
+        }
+    }
+    pt_pkt_free_decoder(packets);
+    return usual;
+}
