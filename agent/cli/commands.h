@@ -8,6 +8,7 @@
 #define PTA_EXIT_USAGE 2
 
 int pta_command_run(int argc, char **argv);
+int pta_command_decode(int argc, char **argv);
 
 /* Prints text from outside with its control characters made visible. */
 void pta_cli_print(FILE *stream, const char *text);

@@ -11,6 +11,7 @@ static const struct command {
     int (*run)(int argc, char **argv);
 } commands[] = {
     { "run", "Start a program with the agent", pta_command_run },
+    { "decode", "Decode a recorded trace", pta_command_decode },
 };
 
 void pta_cli_print(FILE *stream, const char *text)

@@ -7,9 +7,8 @@
 
 #include "decode/base/buffer.h"
 #include "decode/base/util.h"
+#include "decode/files/perf_format.h"
 
-/* perf's own record types start here, and carry no sample_id. */
-#define FIRST_TOOL_RECORD 64
 /* Newer than some kernel headers. */
 #define FORMAT_LOST (UINT64_C(1) << 4)
 #define BRANCH_COUNTERS (UINT64_C(1) << 19)
@@ -272,7 +271,7 @@ int pta_perf_record_parse(const struct pta_perf_layout *layout, const void *byte
     pta_reader_take(&body, sizeof header);
     if (header.type == PERF_RECORD_SAMPLE) {
         read_sample(&body, layout, record);
-    } else if (header.type < FIRST_TOOL_RECORD) {
+    } else if (header.type < PTA_RECORD_ATTR) {
         if (layout->sample_id_all)
             read_sample_id(&body, layout->sample_type, record);
         read_sideband(&body, record);

@@ -8,7 +8,7 @@ struct pta_perf_export {
     const struct pta_window *window; /* its anchors become samples with call chains */
     int32_t pid, tid;
     const char *thread_name;
-    const struct pta_mapping *mappings; /* the main program's first; each holds from its tsc on */
+    const struct pta_mapping *mappings; /* oldest first */
     size_t mapping_count;
     /* perf time counts from TSC 0 at tsc_hz. With start_unix_ns, the file also tells wall time. */
     struct pta_timebase timebase;

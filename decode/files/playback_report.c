@@ -1,0 +1,208 @@
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+
+#include "decode/base/util.h"
+#include "decode/files/stage.h"
+
+#define MAX_BATCH (64 * PTA_MIB)
+#define MAX_PLACES 65536
+#define MAX_PROFILE_SIZE (48 * PTA_MIB)
+
+/* Where some of the bytes fed came from. */
+struct place {
+    uint64_t fed, position;
+};
+
+struct feeding {
+    struct pta_stage *stage;
+    struct pta_stream *stream;
+    struct pta_buffer batch; /* several cores need much at once, in one piece */
+    size_t batch_size;       /* 0 to feed each piece as it lies */
+    uint64_t fed, faults;
+    PTA_ARRAY(struct place) places;
+};
+
+static void note_unmapped(struct pta_stage *stage, uint64_t address)
+{
+    struct pta_region region;
+    struct pta_error note;
+    bool is_mapped = pta_space_find(stage->space, address, UINT64_MAX, &region);
+    /* The modules explain a file that can't be read. */
+    if (is_mapped && region.module)
+        return;
+    if (is_mapped)
+        pta_fail(&note, ENOENT, "it is shown as gaps",
+                 "generated code ran, whose bytes were not recorded");
+    else
+        pta_fail(&note, ENOENT,
+                 "it is shown as gaps; name its file with --elf FILE:BIAS or in the bundle",
+                 "code ran at %#" PRIx64 ", where no file is known to be mapped", address);
+    if (!stage->playback->recording->has_unknown_code)
+        pta_recording_note(stage->playback->recording, &note);
+    stage->playback->recording->has_unknown_code = true;
+}
+
+static void check_faults(struct feeding *feeding)
+{
+    const struct pta_stream_fault *fault = pta_stream_fault(feeding->stream);
+    if (fault->count == feeding->faults || !feeding->places.count)
+        return;
+    feeding->faults = fault->count;
+    if (fault->reason == PTA_GAP_MISSING_CODE)
+        note_unmapped(feeding->stage, fault->address);
+    if (fault->reason != PTA_GAP_DECODE_ERROR)
+        return;
+    const struct place *place = &feeding->places.items[feeding->places.count - 1];
+    while (place > feeding->places.items && place->fed > fault->offset)
+        place--;
+    pta_recording_bad_trace(feeding->stage->playback->recording,
+                            place->position + pta_since(fault->offset, place->fed), fault->cause);
+}
+
+static int feed(struct feeding *feeding, const void *bytes, size_t size)
+{
+    int result = size ? pta_stream_feed(feeding->stream, bytes, size) : 0;
+    check_faults(feeding);
+    pta_stage_progress(feeding->stage, 1);
+    return result;
+}
+
+static int flush(struct feeding *feeding)
+{
+    size_t size = feeding->batch.size;
+    feeding->batch.size = 0;
+    return feeding->batch.failed ? -ENOMEM : feed(feeding, feeding->batch.bytes, size);
+}
+
+static int take(struct feeding *feeding, const struct pta_piece *piece)
+{
+    int result = 0;
+    if (piece->after_gap || feeding->batch.size + piece->size > feeding->batch_size)
+        result = flush(feeding);
+    if (piece->after_gap) {
+        pta_stream_gap(feeding->stream, piece->reason);
+        check_faults(feeding);
+    }
+    if (feeding->places.count == MAX_PLACES)
+        memmove(feeding->places.items, feeding->places.items + MAX_PLACES / 2,
+                (feeding->places.count = MAX_PLACES / 2) * sizeof(struct place));
+    struct place *place = pta_array_push(&feeding->places);
+    if (result < 0 || !place)
+        return -ENOMEM;
+    *place = (struct place){ feeding->fed, feeding->stage->source->position };
+    feeding->fed += piece->size;
+    if (!feeding->batch_size)
+        return feed(feeding, piece->bytes, piece->size);
+    pta_buffer_add(&feeding->batch, piece->bytes, piece->size);
+    return 0;
+}
+
+static int feed_all(struct feeding *feeding)
+{
+    struct pta_pt_source *source = &feeding->stage->source->source;
+    struct pta_piece piece;
+    int result = 0;
+    for (size_t i = 0; i < source->anchor_count && result == 0; i++)
+        result = pta_stream_anchor(feeding->stream, &source->anchors[i]);
+    while (result == 0 && (result = source->next(source, &piece)) > 0)
+        result = take(feeding, &piece);
+    return result < 0 ? result : flush(feeding);
+}
+
+static bool has_losses(const struct pta_recorded_thread *thread)
+{
+    bool has_begun = false;
+    pta_array_each (slice, &thread->slices) {
+        if (slice->kind == PTA_SLICE_LOST && has_begun)
+            return true;
+        has_begun |= slice->kind != PTA_SLICE_LOST;
+    }
+    return false;
+}
+
+static int add_trace(struct pta_stage *stage, struct pta_report *report)
+{
+    const struct pta_recording *recording = stage->playback->recording;
+    const struct pta_recorded_thread *thread = stage->thread;
+    uint64_t jobs = pta_min(stage->playback->jobs, thread->trace_size / (PTA_BYTES_PER_THREAD / 2));
+    pta_decoder_set_threads(stage->decoder, (unsigned)pta_max(jobs, 1));
+    struct feeding feeding = {
+        .stage = stage,
+        .stream = pta_stream_open(stage->decoder, &recording->config),
+        .batch_size = jobs > 1 ? pta_min(jobs * PTA_BYTES_PER_THREAD, MAX_BATCH) : 0,
+    };
+    if (!feeding.stream)
+        return -ENOMEM;
+    if (feeding.batch_size)
+        pta_buffer_room(&feeding.batch, feeding.batch_size);
+
+    bool is_whole = !recording->is_snapshot && !has_losses(thread);
+    uint64_t running_ns = recording->has_switches
+                              ? pta_ticks_to_ns(&recording->origin.timebase, thread->running_ticks)
+                              : 0;
+    if (is_whole && running_ns)
+        pta_stream_ran(feeding.stream, running_ns);
+    int result = feed_all(&feeding);
+    pta_stream_close(feeding.stream);
+    pta_buffer_free(&feeding.batch);
+    pta_array_free(&feeding.places);
+
+    uint64_t *totals = report->totals;
+    uint64_t bytes_before = totals[PTA_TOTAL_TRACE_BYTES],
+             covered_before = totals[PTA_TOTAL_COVERED_NS];
+    if (result == 0)
+        result = pta_decoder_collect(stage->decoder, report);
+    /* The decoder was also fed the packets that join slices. */
+    totals[PTA_TOTAL_TRACE_BYTES] = bytes_before + thread->trace_size;
+    if (!recording->origin.has_samples)
+        totals[PTA_TOTAL_CPU_NS] +=
+            pta_max(running_ns, totals[PTA_TOTAL_COVERED_NS] - covered_before);
+    return result;
+}
+
+static int add_sample(struct pta_stage *stage, const struct pta_recorded_sample *recorded,
+                      uint32_t thread_name, struct pta_report *report)
+{
+    struct pta_played_sample sample = pta_stage_sample(stage, recorded);
+    uint32_t innermost =
+        pta_catalog_frame(report->catalog, sample.frames[sample.depth - 1])->function;
+    report->totals[PTA_TOTAL_STACK_SAMPLES]++;
+    report->totals[PTA_TOTAL_CPU_NS] += sample.cpu_ns;
+    report->totals[PTA_TOTAL_UNNAMED_SAMPLES] +=
+        pta_catalog_function(report->catalog, innermost)->unnamed;
+    report->totals[PTA_TOTAL_TRUNCATED_STACKS] += !sample.is_complete;
+    if (!sample.is_complete) {
+        *--sample.frames = pta_catalog_add_label_frame(report->catalog, "[truncated]");
+        sample.depth++;
+    }
+    if (pta_pool_size(&report->stacks) > MAX_PROFILE_SIZE && pta_report_coarsen(report) < 0)
+        return -ENOMEM;
+    return pta_report_add_sample(
+        report, &(struct pta_stack){ thread_name, sample.depth, sample.frames, 1, sample.cpu_ns });
+}
+
+static int add_thread(struct pta_stage *stage, struct pta_report *report)
+{
+    uint32_t name = pta_catalog_add_text(report->catalog, stage->thread->name);
+    int result = stage->source ? add_trace(stage, report) : 0;
+    pta_array_each (sample, &stage->thread->samples)
+        if (result == 0 && sample->event->is_profile)
+            result = add_sample(stage, sample, name, report);
+    return result;
+}
+
+int pta_playback_report(struct pta_playback *playback, struct pta_report *report)
+{
+    const struct pta_recording *recording = playback->recording;
+    struct pta_stage stage = { .playback = playback };
+    int result;
+    while ((result = pta_stage_next(&stage)) > 0 && (result = add_thread(&stage, report)) == 0)
+        continue;
+    pta_stage_free(&stage);
+    report->origin = recording->origin;
+    report->from_tsc = recording->origin.timebase.tsc_start;
+    report->to_tsc = pta_max(pta_max(report->to_tsc, report->from_tsc), recording->last_tsc);
+    report->totals[PTA_TOTAL_LOST_RECORDS] += recording->lost_records;
+    return result;
+}

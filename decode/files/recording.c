@@ -1,0 +1,153 @@
+#include "decode/files/recording.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "decode/base/util.h"
+#include "decode/files/builder.h"
+#include "decode/files/perf_format.h"
+
+#define MAX_DAMAGE_NOTES 5
+#define MAX_NOTES 50
+
+static bool starts_with(const struct pta_input *input, const char *magic)
+{
+    return input->size >= strlen(magic) && memcmp(input->bytes, magic, strlen(magic)) == 0;
+}
+
+static int read_input(struct pta_builder *builder, const struct pta_input *input,
+                      struct pta_error *error)
+{
+    const struct pta_recording_options *options = builder->options;
+    bool is_perf = starts_with(input, PTA_PERF_MAGIC);
+    bool has_raw_options = options->elves.count || options->sidebands.count;
+    if (!input->size)
+        return pta_fail(error, ENODATA, "copy or record it again", "%s is empty", input->name);
+    if (is_perf && has_raw_options)
+        return pta_fail(error, EINVAL, "use --symfs to say where its files are",
+                        "--elf and --sideband are for raw traces, but %s is a perf.data",
+                        input->name);
+    if (is_perf || (options->sidebands.count && !options->elves.count))
+        builder->recording->symfs = options->symfs;
+    if (is_perf)
+        return pta_read_perf_file(builder, input, error);
+    /* A ring's oldest packet is cut, so raw bytes may start with anything. */
+    if (!has_raw_options && pta_is_lldb_bundle(input))
+        return pta_read_lldb_bundle(builder, input, error);
+    return pta_read_raw_trace(builder, input, error);
+}
+
+int pta_recording_read(struct pta_recording *recording, const struct pta_input *input,
+                       const struct pta_recording_options *options, struct pta_error *error)
+{
+    *recording = (struct pta_recording){ 0 };
+    struct pta_builder builder = { .recording = recording, .options = options };
+    pta_builder_adopt(&builder, input);
+    int result = builder.failed ? pta_fail_memory(error) : read_input(&builder, input, error);
+    if (result == 0)
+        result = pta_builder_finish(&builder, input->name, error);
+    pta_builder_free(&builder);
+    return result;
+}
+
+int pta_recording_open(struct pta_recording *recording, const struct pta_recording_options *options,
+                       struct pta_error *error)
+{
+    /* LLDB saves a folder, and so does `perf record --kcore`. */
+    static const char *const members[] = { "trace.json", "data", "perf.data" };
+    char inside[PATH_MAX];
+    const char *path = options->path;
+    for (size_t i = 0; i < PTA_COUNT(members) && path == options->path && path[0]; i++) {
+        int length = snprintf(inside, sizeof inside, "%s/%s", options->path, members[i]);
+        if (length < PATH_MAX && access(inside, F_OK) == 0)
+            path = inside;
+    }
+    *recording = (struct pta_recording){ 0 };
+    struct pta_input input;
+    int result = pta_input_open(&input, path, options->spool_folder, error);
+    return result < 0 ? result : pta_recording_read(recording, &input, options, error);
+}
+
+static void free_process(struct pta_recorded_process *process)
+{
+    for (struct pta_recorded_thread *thread = process->first_thread, *next; thread; thread = next) {
+        next = thread->next;
+        pta_array_free(&thread->slices);
+        pta_array_free(&thread->samples);
+        pta_array_free(&thread->off_cpu);
+        free(thread);
+    }
+    pta_array_free(&process->mappings);
+    free(process);
+}
+
+void pta_recording_close(struct pta_recording *recording)
+{
+    pta_array_each (process, &recording->processes)
+        free_process(*process);
+    pta_array_each (event, &recording->events)
+        free(*event);
+    pta_array_each (input, &recording->inputs)
+        pta_input_close(input);
+    pta_array_free(&recording->processes);
+    pta_array_free(&recording->events);
+    pta_array_free(&recording->inputs);
+    pta_array_free(&recording->tape.extents);
+    pta_array_free(&recording->notes);
+    pta_pool_free(&recording->paths);
+}
+
+struct pta_pager pta_recording_pager(const struct pta_recording *recording, unsigned granules)
+{
+    /* Dropping pages would wipe memory that no file backs. */
+    bool is_mapped = recording->inputs.count && recording->inputs.items->region;
+    return (struct pta_pager){ .capacity = is_mapped ? granules : 0 };
+}
+
+bool pta_thread_is_wanted(const struct pta_recorded_thread *thread, const struct pta_query *query)
+{
+    return (thread->has_trace || thread->has_profile) &&
+           (!query->tid || query->tid == thread->tid) &&
+           (!query->pid || query->pid == thread->process->pid);
+}
+
+void pta_recording_note(struct pta_recording *recording, const struct pta_error *note)
+{
+    pta_array_each (known, &recording->notes)
+        if (strcmp(known->cause, note->cause) == 0)
+            return;
+    struct pta_error *kept =
+        recording->notes.count < MAX_NOTES ? pta_array_push(&recording->notes) : NULL;
+    if (kept)
+        *kept = *note;
+}
+
+void pta_recording_damage(struct pta_recording *recording, const char *name, uint64_t offset,
+                          const char *what)
+{
+    struct pta_error note;
+    if (++recording->damage_count <= MAX_DAMAGE_NOTES)
+        pta_fail(&note, EBADMSG, "what can be decoded is shown, with gaps",
+                 "%s, offset %" PRIu64 " (%#" PRIx64 "): %s", name, offset, offset, what);
+    else
+        pta_fail(&note, EBADMSG, "", "further places like these are not listed");
+    pta_recording_note(recording, &note);
+}
+
+void pta_recording_bad_trace(struct pta_recording *recording, uint64_t position, const char *what)
+{
+    if (!recording->tape.size)
+        return;
+    const uint8_t *byte;
+    position = pta_min(position, recording->tape.size - 1);
+    pta_tape_peek(&recording->tape, &(struct pta_pager){ 0 }, position, position + 1, &byte);
+    pta_array_each (input, &recording->inputs) {
+        uint64_t offset = (uintptr_t)byte - (uintptr_t)input->bytes;
+        if (offset < input->size)
+            pta_recording_damage(recording, input->name, offset, what);
+    }
+}

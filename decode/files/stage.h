@@ -1,0 +1,42 @@
+/* What playing one process takes: its code, a decoder, and the stacks of its samples.
+ * One thread at a time. */
+#pragma once
+
+#include "decode/files/playback.h"
+#include "decode/files/thread_source.h"
+
+struct pta_played_sample {
+    uint64_t cpu_ns;
+    uint32_t depth;
+    uint32_t *frames; /* outermost first, with room for one more before them */
+    bool is_complete;
+};
+
+/* Empty with only `playback` set. */
+struct pta_stage {
+    struct pta_playback *playback;
+    const struct pta_recorded_thread *thread;
+    struct pta_space *space;
+    struct pta_decoder *decoder;      /* NULL until a thread of the process has a trace */
+    struct pta_thread_source *source; /* NULL unless this one has */
+
+    size_t process; /* the index of the next */
+    const struct pta_recorded_process *staged;
+    struct pta_unwinder *unwinder;
+    struct pta_pager pager;
+    PTA_ARRAY(struct pta_anchor) anchors;
+    struct pta_pool anchor_stacks;
+    uint64_t work_done, work_total;
+    uint64_t addresses[PTA_MAX_STACK_DEPTH];
+    uint32_t frames[PTA_MAX_STACK_DEPTH];
+};
+
+/* Moves to the next thread that is wanted: 1, 0 after the last, or -ENOMEM. A decoder's figures
+ * are to be collected before that. */
+int pta_stage_next(struct pta_stage *stage);
+/* Valid until the stage is used again. */
+struct pta_played_sample pta_stage_sample(struct pta_stage *stage,
+                                          const struct pta_recorded_sample *sample);
+/* Tells the playback's owner how far it is, given how often each trace is read. */
+void pta_stage_progress(struct pta_stage *stage, unsigned readings);
+void pta_stage_free(struct pta_stage *stage);
