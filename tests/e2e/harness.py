@@ -148,3 +148,8 @@ class Host(Client):
         for pipe in (self.process.stdin, self.process.stdout, self.process.stderr):
             with contextlib.suppress(BrokenPipeError):
                 pipe.close()
+
+
+def cpu_seconds(pid):
+    """User plus system time of a whole process, to the nanosecond."""
+    return time.clock_gettime((~pid << 3) | 2)

@@ -1,0 +1,219 @@
+#!/usr/bin/python3
+"""What the agent costs its host at default settings, beside gperftools and perf.
+
+Usage: tests/bench/overhead/run.py [PART...]
+Parts: slowdown samples memory start idle threads, all run by default; and soak, 20 minutes.
+"""
+
+import contextlib
+import os
+import re
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "e2e"))
+from harness import BUILD, PROGRAMS, Host, cpu_seconds, environment, free_port, tool
+
+LIBRARY = BUILD / "libptagent.so"
+SOURCES = ["perf", "timer"]
+PAIRS = int(os.environ.get("PAIRS", 15))
+SECONDS = int(os.environ.get("SECONDS_EACH", 15))
+QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+PERF_RECORD = ["record", "-q", "-N", "-e", "cpu-clock", "-F", "99", "--call-graph", "dwarf,32768"]
+
+
+def sqlite(rows):
+    query = f"""WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT {rows})
+                SELECT count(*) FROM n WHERE printf('%x', i * i) LIKE '%abc%';"""
+    return [tool("sqlite3"), ":memory:", query]
+
+
+PYTHON = "import json\nwhile True: json.loads(json.dumps([{str(i): [i]} for i in range(999)]))"
+
+
+def preloaded(command, **options):
+    return contextlib.closing(Host(command, LIBRARY, **options).ready())
+
+
+def agent_seconds(pid):
+    """Read from outside, so that measuring adds nothing."""
+    tasks = Path(f"/proc/{pid}/task").iterdir()
+    total = 0
+    for task in tasks:
+        with contextlib.suppress(OSError):
+            if (task / "comm").read_text().startswith("ptagent"):
+                total += int((task / "schedstat").read_text().split()[0])
+    return total / 1e9
+
+
+def resident_mib(pid, field="VmRSS"):
+    return int(re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
+
+
+def wall_seconds(command, env):
+    start = time.perf_counter()
+    os.waitpid(os.posix_spawn(command[0], command, env, file_actions=[
+        (os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_WRONLY, 0) for fd in (1, 2)]), 0)
+    return time.perf_counter() - start
+
+
+def median_and_range(values):
+    """The median, and its 95% confidence interval by ranks."""
+    values = sorted(values)
+    skip = max(0, round(len(values) / 2 - 0.98 * len(values) ** 0.5) - 1)
+    return statistics.median(values), values[skip], values[-1 - skip]
+
+
+def slowdown(folder):
+    command = sqlite(6_000_000)
+    profiler = "/usr/lib/x86_64-linux-gnu/libprofiler.so.0"
+    sides = {f"ptagent {s}": ([], environment(LIBRARY, source=s, listen=free_port())) for s in SOURCES}
+    sides["gperftools"] = ([], environment(profiler) | {"CPUPROFILE": f"{folder}/cpu", "CPUPROFILE_FREQUENCY": "99"})
+    sides["bare again"] = ([], environment())
+    # The time is taken inside perf record, so that its own start and end don't count.
+    timed = [sys.executable, __file__, "--time", *command]
+
+    def run(prefix, env):
+        if not prefix:
+            return wall_seconds(command, env)
+        return float(subprocess.run(prefix + timed, env=env, capture_output=True, check=True).stdout)
+
+    sides["perf record"] = ([tool("perf"), *PERF_RECORD, "-o", f"{folder}/data", "--"], environment())
+    ratios = {name: [] for name in sides}
+    for _ in range(PAIRS):
+        before = run([], environment())
+        for name, side in sides.items():
+            took, after = run(*side), run([], environment())
+            ratios[name].append(100 * (2 * took / (before + after) - 1))
+            before = after
+    print(f"Slowdown of sqlite3 ({before:.1f} s), each run between two bare ones, {PAIRS} rounds")
+    for name, values in ratios.items():
+        print("  {:14} {:+.2f}%  (95%: {:+.2f} to {:+.2f})".format(name, *median_and_range(values)))
+
+
+@contextlib.contextmanager
+def loaded_redis(library, **options):
+    port = free_port()
+    command = [tool("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", ""]
+    with contextlib.closing(Host(command, library, **options)) as host:
+        time.sleep(0.5)
+        client = [tool("redis-benchmark"), "-h", "127.0.0.1", "-p", str(port)]
+        load = subprocess.Popen([*client, "-n", "1000000000", "-t", "set", "-q"], **QUIET)
+        try:
+            yield host
+        finally:
+            load.kill()
+            load.wait()
+
+
+def perf_per_sample(pid, folder):
+    data = f"{folder}/data"
+    record = subprocess.Popen([tool("perf"), *PERF_RECORD, "-o", data, "-p", str(pid)], **QUIET)
+    time.sleep(SECONDS)
+    record.send_signal(signal.SIGINT)
+    used = sum(os.wait4(record.pid, 0)[2][:2])
+    with open(f"{folder}/script", "w+") as text:
+        command = [tool("perf"), "script", "--no-inline", "-i", data]
+        script = subprocess.Popen(command, stdout=text, stderr=subprocess.DEVNULL)
+        used += sum(os.wait4(script.pid, 0)[2][:2])
+        text.seek(0)
+        return 1e6 * used / text.read().count("cpu-clock")
+
+
+def samples(folder):
+    print(f"CPU per sample in microseconds, start-up included, {SECONDS} s each")
+    programs = {
+        "sqlite3": lambda library, **o: contextlib.closing(Host(sqlite(10**9), library, **o)),
+        "python3": lambda library, **o: contextlib.closing(Host([tool("python3"), "-c", PYTHON], library, **o)),
+        "redis": loaded_redis,
+    }
+    for name, program in programs.items():
+        figures = {}
+        for source in SOURCES:
+            with program(LIBRARY, source=source) as host:
+                time.sleep(SECONDS)
+                count = host.json("/functions")["totals"]["stack_samples"]
+                figures[f"ptagent {source}"] = 1e6 * agent_seconds(host.pid) / count
+        with program(None) as host:
+            figures["perf record + script"] = perf_per_sample(host.pid, folder)
+        print(f"  {name:8}", ", ".join(f"{side} {value:.1f}" for side, value in figures.items()))
+
+
+def scrape(host, routes=("/metrics", "/functions", "/trace")):
+    for route in routes:
+        host.get(route)
+
+
+def memory(_):
+    with loaded_redis(None) as host:
+        time.sleep(3)
+        bare = resident_mib(host.pid, "VmHWM")
+    print(f"Peak resident memory added to redis ({bare:.1f} MiB) in {SECONDS} s under load, scraped")
+    for source in SOURCES:
+        with loaded_redis(LIBRARY, source=source) as host:
+            for _ in range(SECONDS // 3):
+                time.sleep(3)
+                scrape(host)
+            print(f"  {source:8} {resident_mib(host.pid, 'VmHWM') - bare:.1f} MiB")
+
+
+def start(_):
+    bare, agent = environment(), environment(LIBRARY, listen=free_port())
+    added = [1e3 * (wall_seconds(["/bin/true"], agent) - wall_seconds(["/bin/true"], bare)) for _ in range(1000)]
+    print(f"Added to /bin/true: median {statistics.median(added):.2f} ms, mean {statistics.mean(added):.2f} ms")
+
+
+def idle(_):
+    print(f"Share of a core while the host is idle, over {SECONDS} s")
+    for source in SOURCES:
+        with preloaded([tool("cat")], source=source) as host:
+            time.sleep(2)
+            before = cpu_seconds(host.pid)
+            time.sleep(SECONDS)
+            print(f"  {source:8} {100 * (cpu_seconds(host.pid) - before) / SECONDS:.3f}%")
+
+
+def threads(_):
+    print("Many threads: the agent's share of a core with its cost on host threads, and its heap")
+    for source in SOURCES:
+        for command, linger in [("keep 2000", SECONDS), ("churn 100000", 0)]:
+            with preloaded([PROGRAMS / "crowd"], source=source) as host:
+                host.tell(command)
+                assert host.hear() == "done"
+                time.sleep(linger)
+                cost = host.json("/status")["cost"]
+                print(f"  {source:8} {command:13} {100 * cost['cpu_share']:.2f}% over "
+                      f"{cost['uptime_ns'] / 1e9:.1f} s, {cost['heap_bytes'] / 2**20:.1f} MiB")
+
+
+def soak(_):
+    print("Resident memory of redis under load: /metrics each second; more every 10 s")
+    with loaded_redis(LIBRARY) as host:
+        began = time.monotonic()
+        for second in range(1, 20 * 60 + 1):
+            time.sleep(max(0, began + second - time.monotonic()))
+            scrape(host, ["/metrics"])
+            if second % 10 == 0:
+                scrape(host, ["/trace", "/functions?seconds=10", "/status", "/profile?format=pprof"])
+            if second % 120 == 0:
+                print(f"  minute {second // 60:2}: {resident_mib(host.pid):.1f} MiB", flush=True)
+
+
+def main(names):
+    if names[:1] == ["--time"]:
+        return print(wall_seconds(names[1:], os.environ))
+    parts = {part.__name__: part for part in (slowdown, samples, memory, start, idle, threads, soak)}
+    if not set(names) <= parts.keys():
+        sys.exit(__doc__)
+    with tempfile.TemporaryDirectory() as folder:
+        for name in names or list(parts)[:-1]:
+            parts[name](folder)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

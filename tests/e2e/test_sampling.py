@@ -1,0 +1,174 @@
+"""Stack samples of unmodified programs on the real machine."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from harness import NOBODY, cpu_seconds, free_port, needs_root, tool, wait_for
+
+SOURCES = ["perf", "timer"]
+USERS = [None, pytest.param(NOBODY, marks=needs_root)]
+ENTRIES = {"_start", "clone3", "clone", "__clone3", "__clone"}
+QUERY = """WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 1000000000)
+           SELECT count(*) FROM n WHERE printf('%x', i * i) LIKE '%abc%';"""
+SCRIPT = """
+import json, re, zlib
+while True:
+    text = json.dumps([{str(i): [i, i / 3]} for i in range(2000)])
+    zlib.compress(re.sub(r'\\d+', lambda m: m[0][::-1], text).encode())
+    sorted(json.loads(text), key=str)
+"""
+
+
+def skip_without_perf(source):
+    if source == "perf" and int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) > 2:
+        pytest.skip("perf_event_paranoid denies perf events to normal users")
+
+
+def wait_for_samples(host, count):
+    wait_for(lambda: host.json("/functions")["totals"]["stack_samples"] >= count, "samples")
+
+
+def by_name(host, field):
+    return {row["function"]: row[field] for row in host.json("/functions")["functions"]}
+
+
+@pytest.fixture
+def loaded_redis(start):
+    loads = []
+
+    def start_redis(**options):
+        port = free_port()
+        command = [tool("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", ""]
+        host = start(command, cwd="/", **options).ready()
+        client = ["-h", "127.0.0.1", "-p", str(port)]
+        ping = [tool("redis-cli"), *client, "ping"]
+        wait_for(lambda: subprocess.run(ping, capture_output=True).returncode == 0, "redis")
+        load = [tool("redis-benchmark"), *client, "-n", "20000000", "-t", "set", "-q"]
+        loads.append(subprocess.Popen(load, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL))
+        return host
+
+    yield start_redis
+    for load in loads:
+        load.kill()
+        load.wait()
+
+
+def assert_stacks_reach_the_entry(host, familiar):
+    wait_for_samples(host, 400)
+    samples = host.samples("limit=100000", "stack")
+    # A stripped program's entry has no name, but it is what calls libc's start.
+    whole = [
+        s for s in samples if s["stack"][0] in ENTRIES or "__libc_start_main" in s["stack"][1:2]
+        or s["stack"][0].startswith(("libc.so.6+", "ld-linux", "_dl_start"))
+    ]
+    assert len(whole) >= 0.99 * len(samples) > 300
+    assert any(familiar in s["stack"] for s in whole)
+    assert host.json("/status")["losses"]["truncated_stacks"] <= len(samples) // 100
+
+
+@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize(
+    "command, familiar",
+    [
+        (["sqlite3", ":memory:", QUERY], "sqlite3VdbeExec"),
+        (["python3", "-c", SCRIPT], "_PyEval_EvalFrameDefault"),
+    ],
+    ids=["sqlite3", "python3"],
+)
+def test_stacks_of_real_programs_reach_the_entry(start, source, command, familiar):
+    skip_without_perf(source)
+    host = start([tool(command[0]), *command[1:]], source=source, rate=499, cpu_budget="50%")
+    assert_stacks_reach_the_entry(host.ready(), familiar)
+
+
+@pytest.mark.parametrize("user", USERS)
+@pytest.mark.parametrize("source", SOURCES)
+def test_redis_profile_adds_up_to_its_cpu_time(loaded_redis, source, user):
+    skip_without_perf(source)
+    host = loaded_redis(source=source, user=user, rate=1999, cpu_budget="50%")
+    assert_stacks_reach_the_entry(host, "aeMain")
+    before = cpu_seconds(host.pid)
+    times = by_name(host, "cpu_self_ns")
+    total = sum(times.values()) / 1e9
+    assert 0.95 * before <= total <= 1.05 * cpu_seconds(host.pid)
+    # The sum is no bookkeeping trick: samples explain the time, or the kernel does.
+    assert times.get("[unsampled]", 0) / 1e9 < 0.25 * total
+    sees_kernel = source == "timer" or (os.geteuid() == 0 and user is None)
+    assert ("[kernel]" in times) != sees_kernel
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_a_known_split_shows_and_each_tsc_lies_between_the_programs_own(start, public, source):
+    skip_without_perf(source)
+    host = start([public / "split"], source=source, rate=999, cpu_budget="50%").ready()
+    first = int(host.hear())
+    host.hear()
+    wait_for_samples(host, 700)
+    trace = host.json("/trace?limit=100000")
+    host.tell("")
+    last = int(host.hear())
+
+    times = by_name(host, "cpu_total_ns")
+    assert times["major"] / (times["major"] + times["minor"]) == pytest.approx(0.75, abs=0.08)
+    assert trace["source"] == source
+    for thread in trace["threads"]:
+        stamps = [int(sample["tsc"], 16) for sample in thread["samples"]]
+        assert stamps == sorted(stamps) and stamps[-1] <= last
+        working = [int(s["tsc"], 16) for s in thread["samples"] if "major" in s["stack"]]
+        assert all(first <= tsc for tsc in working)
+        assert all(sample["kind"] == "stack" for sample in thread["samples"])
+    assert by_name(host, "calls")["major"] is None
+
+
+def test_over_the_budget_the_rate_falls_and_the_weights_make_up_for_it(start, public):
+    skip_without_perf("perf")
+    host = start([public / "split"], source="perf", rate=10000, cpu_budget="2%").ready()
+    wait_for(lambda: cpu_seconds(host.pid) > 3, "work")
+    status = host.json("/status")
+    cost = status["cost"]
+    assert cost["rate"] < 5000
+    spent = cost["agent_cpu_ns"] + cost["host_cost_ns"]
+    assert spent <= cost["burst_ns"] + 0.02 * cost["uptime_ns"]
+    assert by_name(host, "cpu_total_ns")["spin"] > 0.6 * status["totals"]["cpu_ns"]
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_a_crowd_of_threads_stays_inside_both_budgets(start, public, source):
+    skip_without_perf(source)
+    host = start([public / "crowd"], source=source, memory="16M").ready()
+    for command in ["keep 2000", "churn 20000"]:
+        host.tell(command)
+        assert host.hear() == "done"
+    wait_for(lambda: host.metrics()['ptagent_threads{state="sampled"}'] == 2001, "every thread")
+    status = host.json("/status")
+    cost = status["cost"]
+    assert len(status["processes"][0]["threads"]) == 2001
+    assert cost["heap_bytes"] <= 16 << 20 and status["losses"]["failed_allocations"] == 0
+    assert cost["agent_cpu_ns"] <= cost["burst_ns"] + 0.02 * cost["uptime_ns"]
+
+
+def test_a_source_asked_for_by_name_never_falls_back(start, public):
+    if Path("/sys/bus/event_source/devices/intel_pt").exists():
+        pytest.skip("this machine has Intel PT")
+    host = start([public / "split"], source="intel_pt")
+
+    def status():
+        try:
+            return host.json("/status")
+        except OSError:
+            return None
+
+    answer = wait_for(status, "/status")
+    (reason,) = answer["reasons"]
+    assert (answer["source"], reason["source"]) == ("none", "intel_pt")
+    assert "no Intel PT" in reason["cause"] and reason["remedy"]
+    assert host.request("/healthz")[0] == 503
+    assert host.samples() == []
+    assert host.finish()[::2] == (0, "")
+
+
+def test_the_log_tells_the_source(start, public, tmp_path):
+    host = start([public / "split"], source="timer", log=tmp_path / "log").ready()
+    assert f"ptagent[{host.pid}]: recording with timer\n" in (tmp_path / "log").read_text()
