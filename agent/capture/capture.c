@@ -166,6 +166,7 @@ static int start_locked(struct pta_capture *capture, struct pta_error *error)
         open_perf(capture, may_call);
     pta_capture_scan(capture);
     pta_capture_pace(capture);
+    pta_windows_deal_first(capture);
     /* Code mapped from here on is told of by records. */
     pta_batch_miss_mappings(&capture->batch, pta_max(capture->off_tsc, 1));
     return 0;

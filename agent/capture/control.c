@@ -5,9 +5,6 @@
 
 const char *const pta_trace_mode_names[] = { "windows", "continuous", NULL };
 
-/* Enough to give every thread that can have a ring its first window at once. */
-#define STARTING_CREDIT ((int64_t)(4 * PTA_MIB))
-
 static void replan(struct pta_capture *capture, struct pta_thread *thread,
                    const struct pta_thread_plan *plan)
 {
@@ -78,8 +75,6 @@ int pta_capture_plan(struct pta_capture *capture, pid_t tid, const struct pta_th
     int result = apply(capture, only, plan, needs_pt, error);
     pta_windows_drain(capture);
     pta_capture_pace(capture);
-    capture->windows.credit = STARTING_CREDIT;
-    pta_windows_deal(capture);
-    capture->windows.credit = 0;
+    pta_windows_deal_first(capture);
     return result;
 }

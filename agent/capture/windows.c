@@ -25,7 +25,6 @@ int pta_windows_probe(struct pta_capture *capture, struct pta_error *error)
     struct pta_pt_setup setup;
     windows->available = windows->working = false;
     windows->max_open = MAX_OPEN;
-    windows->credit = 0;
     /* Once known it is kept: after a chroot there may be no /sys. */
     if (!windows->pmu.type && pta_pt_pmu_read(&windows->pmu, PTA_PT_FOLDER, reason) < 0)
         return 0;
@@ -213,6 +212,13 @@ void pta_windows_deal(struct pta_capture *capture)
             OPENING_COST + (thread->running ? (int64_t)ring_size(capture, thread) : 0);
         try_to_open(capture, thread, now);
     }
+}
+
+void pta_windows_deal_first(struct pta_capture *capture)
+{
+    capture->windows.credit = MAX_OPEN * OPENING_COST;
+    pta_windows_deal(capture);
+    capture->windows.credit = 0;
 }
 
 bool pta_windows_any_continuous(const struct pta_capture *capture)

@@ -45,6 +45,8 @@ int pta_windows_probe(struct pta_capture *capture, struct pta_error *error);
 void pta_windows_drain(struct pta_capture *capture);
 /* Opens windows for the threads whose turn it is, as far as credit and rings go. */
 void pta_windows_deal(struct pta_capture *capture);
+/* The same on credit of its own, so that a start shows at once whether Intel PT works. */
+void pta_windows_deal_first(struct pta_capture *capture);
 void pta_windows_end_all(struct pta_capture *capture);
 bool pta_windows_any_continuous(const struct pta_capture *capture);
 

@@ -76,8 +76,6 @@ static int start(struct pta_core *core, struct pta_error *error)
     if (!core->store.current.from_tsc)
         core->store.current.from_tsc = core->capture.clock.timebase.tsc_start;
     core->has_news = true;
-    /* The first round opens the first windows, and the second sees how that went. */
-    pta_core_round(core);
     pta_core_round(core);
     pta_space_list(core->store.space, 0, UINT64_MAX, note_build_id, &core->origin);
     log_reasons(core);
