@@ -107,7 +107,7 @@ static void *run_thread(void *argument)
         }
         pta_capture_collect(capture);
         bool worth_waking =
-            capture->batch.bytes >= pta_min(BATCH_WORTH_WAKING, capture->batch_limit / 2);
+            capture->batch.bytes >= pta_min(BATCH_WORTH_WAKING, capture->batch_limit / 8);
         pthread_mutex_unlock(&capture->lock);
         if (worth_waking)
             pta_bell_ring(&capture->link->bell);

@@ -81,6 +81,12 @@ uint64_t pta_capture_freshen(struct pta_capture *capture, pid_t tid, int64_t tra
 
 /* The rest needs `lock` held. */
 
+/* Whether so much trace waits for the decode thread that no more should be begun. */
+static inline bool pta_capture_is_behind(const struct pta_capture *capture)
+{
+    return capture->batch.bytes >= pta_min(capture->batch_limit / 4, 2 * PTA_MIB);
+}
+
 /* Drains every ring into the batch, and starts and ends windows. */
 void pta_capture_collect(struct pta_capture *capture);
 enum pta_source pta_capture_source(const struct pta_capture *capture);

@@ -10,7 +10,8 @@ void pta_capture_sample(struct pta_capture *capture, struct pta_thread *thread,
 {
     struct pta_batch *batch = &capture->batch;
     struct pta_item *item = NULL;
-    if (batch->bytes < capture->batch_limit)
+    /* With room of their own, so that trace can't crowd them out. */
+    if (batch->bytes < capture->batch_limit + capture->batch_limit / 4)
         item = pta_thread_item(thread, PTA_ITEM_SAMPLE, snapshot->tsc, snapshot->stack_size);
     if (!item) {
         batch->totals[PTA_TOTAL_DROPPED_SAMPLES]++;

@@ -5,9 +5,12 @@
 #include "decode/base/now.h"
 
 /* Whether a thread that has written a ring's worth may go on. */
-static bool earns_another_turn(struct pta_windows *windows, const struct pta_open_window *window,
+static bool earns_another_turn(struct pta_capture *capture, const struct pta_open_window *window,
                                uint64_t now)
 {
+    struct pta_windows *windows = &capture->windows;
+    if (pta_capture_is_behind(capture))
+        return false;
     uint64_t rate = pta_scale(window->turn_bytes, PTA_SECOND, now - window->turn_start_ns + 1);
     if (rate <= windows->affordable_rate / 2 / windows->open.count)
         return true;
@@ -18,7 +21,7 @@ static bool earns_another_turn(struct pta_windows *windows, const struct pta_ope
 }
 
 /* Notes how much there is to read, having stopped the window if it is due. */
-static void measure(struct pta_windows *windows, struct pta_open_window *window, uint64_t now)
+static void measure(struct pta_capture *capture, struct pta_open_window *window, uint64_t now)
 {
     struct pta_thread *thread = window->thread;
     window->ending |=
@@ -30,7 +33,7 @@ static void measure(struct pta_windows *windows, struct pta_open_window *window,
     }
     /* The last quarter is on its way by the time it could be refused. */
     if (window->turn_bytes >= window->ring.size - window->ring.size / 4 && !window->ending) {
-        window->ending = !earns_another_turn(windows, window, now);
+        window->ending = !earns_another_turn(capture, window, now);
         window->turn_bytes = 0;
         window->turn_start_ns = now;
         thread->running = true;
@@ -130,7 +133,7 @@ void pta_windows_drain(struct pta_capture *capture)
     for (bool again = true; again;) {
         uint64_t now = pta_now_ns();
         pta_array_each (window, &windows->open)
-            measure(windows, *window, now);
+            measure(capture, *window, now);
         /* After measuring, so that every mapping those bytes ran through is queued before them. */
         pta_capture_drain_records(capture);
         again = false;

@@ -201,8 +201,8 @@ void pta_windows_deal(struct pta_capture *capture)
         if (windows->available && is_waiting(*thread, PTA_MODE_CONTINUOUS, now))
             try_to_open(capture, *thread, now);
 
-    for (struct pta_thread *thread;
-         windows->available && (thread = next_in_line(capture, now)) && windows->credit > 0;) {
+    for (struct pta_thread *thread; windows->available && (thread = next_in_line(capture, now)) &&
+                                    windows->credit > 0 && !pta_capture_is_behind(capture);) {
         if (windows->open.count >= windows->max_open) {
             if (!free_a_ring(capture, now))
                 return;

@@ -85,29 +85,39 @@ static int start(struct pta_core *core, struct pta_error *error)
     return result;
 }
 
+/* When the next job may run; UINT64_MAX if there is none. */
+static uint64_t next_job_ns(struct pta_core *core, uint64_t last_job_ns)
+{
+    uint64_t affordable = pta_min(core->budget.refilled_ns + pta_budget_wait_ns(&core->budget),
+                                  last_job_ns + LONGEST_JOB_WAIT_NS);
+    return pta_max(affordable, pta_jobs_due_ns(&core->jobs));
+}
+
 static void serve(struct pta_core *core)
 {
     struct pta_link *link = core->link;
     uint32_t heard = link->bell - core->jobs.rings;
-    uint64_t last_job_ns = 0;
+    uint64_t last_job_ns = 0, jobs_turn_ns = 0;
     for (uint32_t seen; seen = link->bell, link->stop == PTA_RUN;) {
         /* A ring that is not for a job says that capture has a lot waiting. */
         uint32_t others = seen - core->jobs.rings;
-        if ((int32_t)(others - heard) > 0 || pta_now_ns() >= core->next_round_ns) {
-            heard = (int32_t)(others - heard) > 0 ? others : heard;
-            pta_core_round(core);
+        if ((int32_t)(others - heard) > 0) {
+            heard = others;
+            core->next_round_ns = 0;
         }
-        uint64_t now = pta_now_ns();
-        uint64_t affordable = pta_min(core->budget.refilled_ns + pta_budget_wait_ns(&core->budget),
-                                      last_job_ns + LONGEST_JOB_WAIT_NS);
-        struct pta_job *job = now >= affordable ? pta_jobs_take(&core->jobs, now) : NULL;
-        if (job) {
-            job->run(job, false);
+        uint64_t now = pta_now_ns(), job_ns = next_job_ns(core, last_job_ns);
+        if (now >= core->next_round_ns && (now < job_ns || now >= jobs_turn_ns)) {
+            pta_core_round(core);
+            /* Requests get as long as the round took, however much trace keeps coming. */
+            jobs_turn_ns = 2 * pta_now_ns() - now;
+        } else if (now >= job_ns) {
+            struct pta_job *job = pta_jobs_take(&core->jobs, now);
+            if (job)
+                job->run(job, false);
             pta_core_pay(core);
             last_job_ns = pta_now_ns();
         } else {
-            uint64_t due = pta_max(affordable, pta_jobs_due_ns(&core->jobs));
-            pta_bell_wait(&link->bell, seen, pta_min(core->next_round_ns, due));
+            pta_bell_wait(&link->bell, seen, pta_min(core->next_round_ns, job_ns));
         }
     }
 }
