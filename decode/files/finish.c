@@ -109,7 +109,7 @@ static void settle_clock(struct pta_builder *builder)
         if (!config->reference_tsc)
             config->reference_tsc = pta_builder_tsc(builder, record->time);
     if (config->tsc && !config->tsc_hz)
-        note(builder, "give it with --tsc-hz", "durations are unknown, as the TSC's rate is");
+        note(builder, "give it with --tsc-hz", "the TSC's rate is unknown, so calls have no durations");
 }
 
 static bool is_shared(const struct pta_lane *lane)
@@ -214,15 +214,22 @@ static void name_program(struct pta_origin *origin, const struct pta_recorded_th
         snprintf(origin->build_id + 2 * i, 3, "%02x", program->build_id[i]);
 }
 
-static void finish_threads(struct pta_recording *recording)
+static uint64_t weight_of(const struct pta_recorded_thread *thread)
 {
+    return thread->trace_size + thread->samples.count;
+}
+
+static void finish_threads(struct pta_builder *builder)
+{
+    struct pta_recording *recording = builder->recording;
     const struct pta_recorded_thread *busiest = NULL;
-    pta_array_each (process, &recording->processes) {
-        for (struct pta_recorded_thread *thread = (*process)->first_thread; thread;
-             thread = thread->next) {
+    for (size_t i = 0; i < recording->processes.count; i++) {
+        struct pta_recorded_thread *thread = recording->processes.items[i]->first_thread;
+        for (; thread; thread = thread->next) {
             finish_thread(recording, thread);
-            if (!busiest || thread->trace_size + thread->samples.count >
-                                busiest->trace_size + busiest->samples.count)
+            if (builder->described && i >= builder->described)
+                thread->has_trace = false;
+            else if (!busiest || weight_of(thread) > weight_of(busiest))
                 busiest = thread;
         }
     }
@@ -256,7 +263,7 @@ int pta_builder_finish(struct pta_builder *builder, const char *name, struct pta
         lay_out_lanes(builder, scanner);
     builder->failed |= !scanner;
     pta_scanner_free(scanner);
-    finish_threads(recording);
+    finish_threads(builder);
     finish_origin(builder);
     if (builder->failed)
         return pta_fail_memory(error);

@@ -185,6 +185,8 @@ static void read_description(struct bundle *bundle, const json_t *root)
                                               : KERNEL_ADDRESS);
     for (size_t i = 0; (part = item(bundle, root, "processes", i)); i++)
         read_process(bundle, part);
+    bundle->builder->described = bundle->builder->recording->processes.count;
+    bundle->builder->recording->is_snapshot = true;
     for (size_t i = 0; (part = item(bundle, root, "cpus", i)); i++)
         read_cpu(bundle, part, json_is_object(kernel));
 }

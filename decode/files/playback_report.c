@@ -36,7 +36,7 @@ static void note_unmapped(struct pta_stage *stage, uint64_t address)
                  "generated code ran, whose bytes were not recorded");
     else
         pta_fail(&note, ENOENT,
-                 "it is shown as gaps; name its file with --elf FILE:BIAS or in the bundle",
+                 "name its file in the bundle or, for a raw trace, with --elf FILE:BIAS",
                  "code ran at %#" PRIx64 ", where no file is known to be mapped", address);
     if (!stage->playback->recording->has_unknown_code)
         pta_recording_note(stage->playback->recording, &note);
@@ -114,7 +114,7 @@ static bool has_losses(const struct pta_recorded_thread *thread)
 {
     bool has_begun = false;
     pta_array_each (slice, &thread->slices) {
-        if (slice->kind == PTA_SLICE_LOST && has_begun)
+        if (slice->kind == PTA_SLICE_LOST && (has_begun || slice->turn_tsc))
             return true;
         has_begun |= slice->kind != PTA_SLICE_LOST;
     }
@@ -155,7 +155,8 @@ static int add_trace(struct pta_stage *stage, struct pta_report *report)
         result = pta_decoder_collect(stage->decoder, report);
     /* The decoder was also fed the packets that join slices. */
     totals[PTA_TOTAL_TRACE_BYTES] = bytes_before + thread->trace_size;
-    if (!recording->origin.has_samples)
+    /* Of a trace with losses, only switch records tell how long the thread ran. */
+    if (!recording->origin.has_samples && (is_whole || running_ns))
         totals[PTA_TOTAL_CPU_NS] +=
             pta_max(running_ns, totals[PTA_TOTAL_COVERED_NS] - covered_before);
     return result;

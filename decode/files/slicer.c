@@ -57,6 +57,9 @@ static void enter_user(struct slicing *slicing)
 {
     struct pta_scanner *scanner = slicing->scanner;
     advance_turns(slicing, scanner->clock.tsc, scanner->at);
+    /* Without MTC the clock may still show the wake-up from idle, which runs no user code. */
+    if (slicing->turn->thread->tid == 0 && slicing->turn < slicing->last_turn)
+        advance_turns(slicing, slicing->turn[1].boundary, scanner->at);
     if (!slicing->is_open) {
         if (slicing->lost)
             mark_loss(slicing, scanner->at);
@@ -96,8 +99,10 @@ static bool follow_packets(struct slicing *slicing)
     struct pt_packet packet;
     for (bool was_in_user = false; pta_scanner_next(scanner, &packet);
          was_in_user = scanner->in_user) {
-        slicing->lost |= packet.type == ppt_ovf;
-        if (scanner->in_user && !was_in_user)
+        /* No turn ends in user code, so packets are missing or the clock was behind. */
+        bool overran = packet.type == ppt_psbend && was_in_user && turn_is_over(slicing, scanner->clock.tsc);
+        slicing->lost |= packet.type == ppt_ovf || overran;
+        if (scanner->in_user && (!was_in_user || overran))
             enter_user(slicing);
         if (scanner->in_user || was_in_user)
             slicing->slice.to = scanner->at;
