@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 struct entry {
     const char *path, *text;
@@ -189,7 +190,8 @@ int main(int argc, char **argv)
         if (profile->cores[1]) {
             put_core("cpu_atom", PMU_TYPE_ATOM, profile->cores[1]);
             put("cpu_core", "cpus", "0");
-            put("cpu_atom", "cpus", "1");
+            long last = sysconf(_SC_NPROCESSORS_ONLN) - 1;
+            put("cpu_atom", "cpus", last > 1 ? "1-%ld" : "1", last);
         }
     }
     return 0;

@@ -204,7 +204,7 @@ static void put_psb(struct tracer *tracer, uint64_t tsc, uint64_t ip)
     put(tracer, PSB_HALF, 8);
     forget_history(tracer);
     /* A TSC packet may read a little earlier than the time that CYC packets had reached. */
-    put_time(tracer, quirk(QUIRK_TIME_STEPS) && tracer->with_mtc
+    put_time(tracer, quirk(QUIRK_TIME_STEPS) && tracer->with_mtc && tracer->packets_on
                          ? MAX(tsc - random_below(64), tsc_at(crystal_at(tsc)))
                          : tsc);
     if (tracer->packets_on && settings.overflow_every && random_below(8) == 0) {
@@ -218,6 +218,9 @@ static void put_psb(struct tracer *tracer, uint64_t tsc, uint64_t ip)
     }
     put(tracer, OP_PSBEND, 2);
     tracer->mode_due = !tracer->packets_on;
+    /* libipt skips erratum BDM70's stray FUP whole, so nothing is compressed against it. */
+    if (!tracer->packets_on)
+        tracer->last_ip = 0;
 }
 
 void tracer_configure(struct tracer *tracer, uint64_t config)
