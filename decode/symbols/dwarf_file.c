@@ -1,7 +1,6 @@
 #include "decode/symbols/dwarf_file.h"
 
 #include <errno.h>
-#include <gelf.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
@@ -31,19 +30,24 @@ bool pta_dwarf_charge(struct pta_module *module, size_t size)
 
 /* libdw reads every section that it knows, and would itself open and map the shared file. The
  * change is to libelf's copy of the headers only. */
-static void hide_sections(Elf *elf)
+static void hide_unneeded(void *context, Elf_Scn *section, GElf_Shdr *header, const char *name)
 {
-    size_t names = 0;
-    elf_getshdrstrndx(elf, &names);
-    for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
-        GElf_Shdr header;
-        const char *name =
-            gelf_getshdr(section, &header) ? elf_strptr(elf, names, header.sh_name) : NULL;
-        if (name && header.sh_type == SHT_PROGBITS && !pta_is_needed_dwarf(name)) {
-            header.sh_type = SHT_NOBITS;
-            gelf_update_shdr(section, &header);
-        }
+    (void)context;
+    if (header->sh_type != SHT_STRTAB && !pta_is_needed_dwarf(name)) {
+        header->sh_type = SHT_NOBITS;
+        gelf_update_shdr(section, header);
     }
+}
+
+/* libdw reads past the end of a damaged table of strings. */
+static void end_strings(void *context, Elf_Scn *section, GElf_Shdr *header, const char *name)
+{
+    (void)context, (void)header;
+    if (strcmp(name, ".debug_str") != 0 && strcmp(name, ".debug_line_str") != 0)
+        return;
+    Elf_Data *data = elf_getdata(section, NULL);
+    if (data && data->d_buf && data->d_size)
+        ((char *)data->d_buf)[data->d_size - 1] = '\0';
 }
 
 static Dwarf *read_dwarf(int fd, Elf **elf)
@@ -51,8 +55,9 @@ static Dwarf *read_dwarf(int fd, Elf **elf)
     *elf = fd < 0 ? NULL : elf_begin(fd, ELF_C_READ, NULL);
     if (!*elf)
         return NULL;
-    hide_sections(*elf);
+    pta_visit_sections(*elf, hide_unneeded, NULL);
     Dwarf *dwarf = dwarf_begin_elf(*elf, DWARF_C_READ, NULL);
+    pta_visit_sections(*elf, end_strings, NULL);
     elf_cntl(*elf, ELF_C_FDDONE);
     return dwarf;
 }

@@ -212,6 +212,10 @@ bool pta_fde_find(struct pta_module *module, uint64_t address, struct pta_fde *f
     struct pta_fde_index *index = &module->fdes;
     struct pta_fde gap = { .end = UINT64_MAX };
 
+    if (address - index->last.start < index->last.end - index->last.start) {
+        *fde = index->last;
+        return true;
+    }
     if (!index->is_read)
         index->is_read = use_linker_table(&module->file, index) || build_table(module, index);
     uint64_t low = 0, high = index->count;
@@ -225,8 +229,10 @@ bool pta_fde_find(struct pta_module *module, uint64_t address, struct pta_fde *f
         }
     }
     if (low && read_fde(&module->file, row_at(module, low - 1).at, fde) && fde->start <= address) {
-        if (address < fde->end)
+        if (address < fde->end) {
+            index->last = *fde;
             return true;
+        }
         gap.start = fde->end;
     }
     *fde = gap;

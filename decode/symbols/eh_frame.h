@@ -19,6 +19,7 @@ struct pta_fde_row {
 struct pta_fde_index {
     bool is_read;
     uint64_t base, table, count;
+    struct pta_fde last;                /* found */
     PTA_ARRAY(struct pta_fde_row) rows; /* only for a file that has no table of its own */
 };
 

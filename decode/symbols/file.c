@@ -228,6 +228,9 @@ static const struct pta_page *page_of(struct pta_file *file, uint64_t number)
 
 size_t pta_file_read(struct pta_file *file, uint64_t offset, void *to, size_t size)
 {
+    /* Whoever reads whole pages keeps them, and they would push the tables out. */
+    if (size == PTA_PAGE && offset % PTA_PAGE == 0)
+        return pta_file_read_bulk(file, offset, to, size);
     size_t done = 0;
     while (file->files && done < size) {
         const struct pta_page *page = page_of(file, (offset + done) / PTA_PAGE);

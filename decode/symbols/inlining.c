@@ -175,7 +175,7 @@ static void add_inlined(struct job *job, Dwarf_Die *die, Dwarf_Files *files)
 {
     const char *name = text_of(die, DW_AT_linkage_name);
     /* In C, a linkage name is an alias for the library's own use. */
-    if (!name || (strncmp(name, "_Z", 2) != 0 && strncmp(name, "_R", 2) != 0))
+    if (!name || !pta_is_mangled(name))
         name = text_of(die, DW_AT_name);
     if (!name || job->count == job->capacity)
         return;

@@ -92,7 +92,7 @@ static void consider_near(struct search *search, struct pta_module *module, cons
     size_t edits = pta_pattern_distance(&search->pattern, name), place = lookup->nearest_count;
     uint64_t distance = edits << 32 | strlen(name);
 
-    if (edits > (strlen(search->pattern.word) + 1) / 3 || pta_cold_suffix(name))
+    if (edits == SIZE_MAX || pta_cold_suffix(name))
         return;
     while (place && distance < search->distances[place - 1])
         place--;
@@ -126,10 +126,11 @@ static void consider(struct search *search, const struct pta_region *region, siz
             consider_near(search, region->module, name);
         return;
     }
-    /* The private functions of libraries and of the kernel yield to any other of the name. */
-    bool is_private =
-        (ELF64_ST_BIND(entry->info) == STB_LOCAL || !strcmp(region->module->path, PTA_VDSO)) &&
-        !pta_catalog_image(search->space->modules->catalog, region->image)->is_main;
+    /* A library's private and outdated functions, and the kernel's, yield to any other of the name.
+     */
+    bool is_private = (ELF64_ST_BIND(entry->info) == STB_LOCAL || pta_table_is_old(table, index) ||
+                       !strcmp(region->module->path, PTA_VDSO)) &&
+                      !pta_catalog_image(search->space->modules->catalog, region->image)->is_main;
     unsigned rank = fit * 2 + !is_private;
     if (rank < search->rank)
         return;

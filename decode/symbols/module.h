@@ -61,6 +61,7 @@ struct pta_table *pta_module_table(struct pta_module *module);
 void pta_module_symbol(struct pta_module *module, uint64_t address, struct pta_symbol *symbol);
 /* The catalog's function for a linker's name. */
 uint32_t pta_module_function(struct pta_module *module, const char *linker_name);
+bool pta_is_mangled(const char *name);
 /* The readable form of a C++ or Rust name, to be freed; NULL for any other. */
 char *pta_demangle(const char *name);
 /* Where a linker's name has .cold or .cold.N at its end, or NULL. */

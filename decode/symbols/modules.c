@@ -33,7 +33,7 @@ struct pta_modules *pta_modules_new(struct pta_catalog *catalog,
         .cache_limit = options->cache_limit ? options->cache_limit : SIZE_MAX,
         .live = options->live,
     };
-    size_t page_bytes = pta_min(modules->cache_limit / 8, options->live ? PTA_MIB : 4 * PTA_MIB);
+    size_t page_bytes = pta_min(modules->cache_limit / 8, options->live ? PTA_MIB : 16 * PTA_MIB);
     if (!pta_files_init(&modules->files, page_bytes))
         modules->files.page_count = 0;
     else if (modules->debug_dirs && modules->symfs && modules->perf_cache)

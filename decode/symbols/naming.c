@@ -21,9 +21,14 @@ struct extent {
     bool is_stub;
 };
 
+bool pta_is_mangled(const char *name)
+{
+    return name[0] == '_' && (name[1] == 'Z' || name[1] == 'R');
+}
+
 char *pta_demangle(const char *name)
 {
-    return name[0] == '_' ? cplus_demangle(name, DMGL_AUTO | DMGL_PARAMS | DMGL_ANSI) : NULL;
+    return pta_is_mangled(name) ? cplus_demangle(name, DMGL_AUTO | DMGL_PARAMS | DMGL_ANSI) : NULL;
 }
 
 uint32_t pta_module_function(struct pta_module *module, const char *linker_name)
@@ -38,7 +43,8 @@ uint32_t pta_module_function(struct pta_module *module, const char *linker_name)
 static void explain_unnamed(struct pta_module *module)
 {
     char id[PTA_BUILD_ID_TEXT];
-    if (module->table.is_full || !module->file.files || !strcmp(module->path, PTA_VDSO))
+    if (module->has_problem || module->table.is_full || !module->file.files ||
+        !strcmp(module->path, PTA_VDSO))
         return;
     pta_build_id_text(&module->file.layout.build_id, id);
     pta_module_problem(module, ENODATA,

@@ -41,7 +41,19 @@ static void drop_spaces(char *text)
     *to = '\0';
 }
 
-static void find_word(struct pta_pattern *pattern, const char *text)
+/* Returns where the word starts. */
+static char *take_word_before(const char *text, char *end, char word[PTA_WORD_CAPACITY])
+{
+    while (end > text && !is_word_character(end[-1]))
+        end--;
+    char *start = end;
+    while (start > text && is_word_character(start[-1]))
+        start--;
+    snprintf(word, PTA_WORD_CAPACITY, "%.*s", (int)(end - start), start);
+    return start;
+}
+
+static void find_words(struct pta_pattern *pattern, const char *text)
 {
     char bare[PTA_PATTERN_CAPACITY];
 
@@ -58,27 +70,16 @@ static void find_word(struct pta_pattern *pattern, const char *text)
     char *end = strstr(bare, "::operator");
     if (!end && !strncmp(bare, "operator", 8) && !is_word_character(bare[8]))
         return;
-    end = end ? end : bare + strlen(bare);
-    while (end > bare && !is_word_character(end[-1]))
-        end--;
-    char *start = end;
-    while (start > bare && is_word_character(start[-1]))
-        start--;
-    snprintf(pattern->word, sizeof pattern->word, "%.*s", (int)(end - start), start);
+    end = take_word_before(bare, end ? end : bare + strlen(bare), pattern->word);
+    take_word_before(bare, end, pattern->scope);
 }
 
 void pta_pattern_init(struct pta_pattern *pattern, const char *text)
 {
-    memset(pattern, 0, sizeof *pattern);
+    *pattern = (struct pta_pattern){ 0 };
     snprintf(pattern->text, sizeof pattern->text, "%s", text);
     drop_spaces(pattern->text);
-    find_word(pattern, text);
-    for (size_t i = 0; pattern->word[i]; i++) {
-        unsigned char letter = (unsigned char)pattern->word[i];
-        pattern->places[letter] |= UINT64_C(1) << i;
-        if (is_letter((char)letter))
-            pattern->places[letter ^ 0x20] |= UINT64_C(1) << i;
-    }
+    find_words(pattern, text);
 }
 
 static bool is_or_ends_with_scope(const char *name, const char *wanted)
@@ -111,7 +112,7 @@ static enum pta_fit fit_whole(const struct pta_pattern *pattern, const char *nam
 {
     if (!strcmp(name, pattern->text))
         return PTA_FIT_EXACT;
-    if (name[0] != '_')
+    if (!pta_is_mangled(name))
         return PTA_FIT_NONE;
     enum pta_fit full = fit_readable(pattern, pta_demangle(name));
     /* Without parameters, libiberty also leaves out a compiler's suffix. */
@@ -137,20 +138,52 @@ enum pta_fit pta_pattern_fit(const struct pta_pattern *pattern, char *linker_nam
     return fit && is_part ? PTA_FIT_PART : fit;
 }
 
-/* Myers's bit-parallel search. */
+/* Insertions, deletions, changes and swaps, whatever the letter case; at most 127 letters each. */
+static size_t count_edits(const char *a, size_t a_length, const char *b, size_t b_length)
+{
+    uint8_t rows[3][128] = { 0 };
+
+    for (size_t i = 0; i <= a_length; i++) {
+        uint8_t *row = rows[i % 3], *above = rows[(i + 2) % 3], *two_above = rows[(i + 1) % 3];
+        for (size_t j = 0; j <= b_length; j++) {
+            size_t edits = i + j;
+            if (i && j)
+                edits = pta_min(above[j - 1] + (size_t)((a[i - 1] | 0x20) != (b[j - 1] | 0x20)),
+                                pta_min(above[j], row[j - 1]) + 1);
+            if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
+                edits = pta_min(edits, two_above[j - 2] + 1U);
+            row[j] = (uint8_t)edits;
+        }
+    }
+    return rows[a_length % 3][b_length];
+}
+
+static size_t word_distance(const char *word, const char *identifier, size_t length)
+{
+    size_t word_length = strlen(word), limit = (word_length + 1) / 3, edits = SIZE_MAX;
+
+    if (length + limit >= word_length && length <= word_length + limit)
+        edits = count_edits(word, word_length, identifier, length);
+    if (edits <= limit)
+        return edits;
+    return memmem(identifier, length, word, word_length) ? pta_min(limit, 2) : SIZE_MAX;
+}
+
 size_t pta_pattern_distance(const struct pta_pattern *pattern, const char *linker_name)
 {
-    size_t distance = strlen(pattern->word), best = distance;
-    uint64_t last = distance ? UINT64_C(1) << (distance - 1) : 0, up = UINT64_MAX, down = 0;
+    size_t best = SIZE_MAX;
 
-    for (const char *at = linker_name; *at; at++) {
-        uint64_t equal = pattern->places[(unsigned char)*at];
-        uint64_t diagonal = (((equal & up) + up) ^ up) | equal | down;
-        uint64_t more = down | ~(diagonal | up), less = up & diagonal;
-        distance = distance + !!(more & last) - !!(less & last);
-        up = less << 1 | ~(diagonal | more << 1);
-        down = diagonal & more << 1;
-        best = pta_min(best, distance);
+    if (!pattern->word[0])
+        return best;
+    if (!pta_is_mangled(linker_name))
+        return word_distance(pattern->word, linker_name, strlen(linker_name));
+    /* A mangled name has each identifier after its length. */
+    for (const char *at = linker_name; (at = strpbrk(at, "123456789"));) {
+        char *identifier;
+        size_t length = strtoul(at, &identifier, 10);
+        length = strnlen(identifier, length);
+        best = pta_min(best, word_distance(pattern->word, identifier, length));
+        at = identifier + length;
     }
-    return best;
+    return best == SIZE_MAX || strstr(linker_name, pattern->scope) ? best : best + 2;
 }

@@ -6,11 +6,12 @@
 #include <stdint.h>
 
 #define PTA_PATTERN_CAPACITY 2048
+#define PTA_WORD_CAPACITY 64
 
 struct pta_pattern {
     char text[PTA_PATTERN_CAPACITY]; /* without spaces */
-    char word[64];                   /* its last identifier, which every mangled form holds */
-    uint64_t places[256];            /* of each letter in the word, in either case */
+    char word[PTA_WORD_CAPACITY];    /* its last identifier, which every mangled form holds */
+    char scope[PTA_WORD_CAPACITY];   /* the identifier before that */
 };
 
 /* From worst to best. */
@@ -24,5 +25,5 @@ enum pta_fit {
 void pta_pattern_init(struct pta_pattern *pattern, const char *text);
 /* *is_copy tells whether the name fits only without a compiler's suffix, which is cut from it. */
 enum pta_fit pta_pattern_fit(const struct pta_pattern *pattern, char *linker_name, bool *is_copy);
-/* The fewest edits that make the pattern's word appear in the name. */
+/* About how many edits lie between the two; SIZE_MAX if they aren't alike. */
 size_t pta_pattern_distance(const struct pta_pattern *pattern, const char *linker_name);

@@ -1,7 +1,6 @@
 #include "decode/symbols/sections.h"
 
 #include <elfutils/libdwelf.h>
-#include <gelf.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -10,7 +9,8 @@ static void note_symtab(Elf *elf, const GElf_Shdr *header, struct pta_sections *
     GElf_Shdr names;
     if (gelf_getshdr(elf_getscn(elf, header->sh_link), &names) && names.sh_type == SHT_STRTAB)
         sections->symtab = (struct pta_symbol_section){ { header->sh_offset, header->sh_size },
-                                                        { names.sh_offset, names.sh_size } };
+                                                        { names.sh_offset, names.sh_size },
+                                                        0 };
     else
         sections->are_damaged = true;
 }
@@ -47,32 +47,53 @@ static void note_dwarf(struct pta_file *file, const char *name, const GElf_Shdr 
     sections->has_dwarf |= !strcmp(name, ".debug_info");
 }
 
-static void note_sections(struct pta_file *file, Elf *elf, struct pta_sections *sections)
+bool pta_visit_sections(Elf *elf, pta_section_visitor *visit, void *context)
 {
-    size_t names;
-    if (elf_getshdrstrndx(elf, &names) != 0) {
-        sections->are_damaged = true;
-        return;
-    }
+    size_t names = 0;
+    bool is_sound = elf_getshdrstrndx(elf, &names) == 0;
+
     for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
         GElf_Shdr header;
         const char *name =
             gelf_getshdr(section, &header) ? elf_strptr(elf, names, header.sh_name) : NULL;
-        if (!name)
-            sections->are_damaged = true;
-        else if (header.sh_type == SHT_NOBITS)
-            continue;
-        else if (header.sh_type == SHT_SYMTAB)
-            note_symtab(elf, &header, sections);
-        else if (!strcmp(name, ".eh_frame"))
-            sections->eh_frame = (struct pta_span){ header.sh_addr, header.sh_size };
-        else if (!strcmp(name, ".gnu_debugaltlink"))
-            sections->shared_link = (struct pta_span){ header.sh_offset, header.sh_size };
-        else if (pta_is_needed_dwarf(name))
-            note_dwarf(file, name, &header, sections);
-        else if (header.sh_flags & SHF_EXECINSTR)
-            note_stubs(name, &header, sections);
+        if (name)
+            visit(context, section, &header, name);
+        else
+            is_sound = false;
     }
+    return is_sound;
+}
+
+struct survey {
+    struct pta_file *file;
+    Elf *elf;
+    struct pta_sections *sections;
+};
+
+static void note_section(void *context, Elf_Scn *section, GElf_Shdr *header, const char *name)
+{
+    const struct survey *survey = context;
+    struct pta_sections *sections = survey->sections;
+
+    (void)section;
+    if (header->sh_type == SHT_NOBITS)
+        return;
+    if (header->sh_type == SHT_SYMTAB)
+        note_symtab(survey->elf, header, sections);
+    else if (!strcmp(name, ".eh_frame"))
+        sections->eh_frame = (struct pta_span){ header->sh_addr, header->sh_size };
+    else if (!strcmp(name, ".gnu_debugaltlink"))
+        sections->shared_link = (struct pta_span){ header->sh_offset, header->sh_size };
+    else if (pta_is_needed_dwarf(name))
+        note_dwarf(survey->file, name, header, sections);
+    else if (header->sh_flags & SHF_EXECINSTR)
+        note_stubs(name, header, sections);
+}
+
+static void note_sections(struct pta_file *file, Elf *elf, struct pta_sections *sections)
+{
+    if (!pta_visit_sections(elf, note_section, &(struct survey){ file, elf, sections }))
+        sections->are_damaged = true;
     /* A file of shared DWARF has no program headers to lead to its build ID. */
     const void *id;
     ssize_t id_size = file->layout.segment_count ? 0 : dwelf_elf_gnu_build_id(elf, &id);
@@ -146,7 +167,7 @@ static uint64_t offset_of(const struct pta_file *file, uint64_t pointer)
 
 void pta_dynamic_read(struct pta_file *file, struct pta_dynamic *dynamic)
 {
-    uint64_t values[DT_NUM] = { 0 }, gnu_hash = 0, relative_size = 0;
+    uint64_t values[DT_NUM] = { 0 }, gnu_hash = 0, versions = 0, relative_size = 0;
     struct pta_span span = file->layout.dynamic;
     Elf64_Dyn entry;
 
@@ -159,6 +180,8 @@ void pta_dynamic_read(struct pta_file *file, struct pta_dynamic *dynamic)
             values[entry.d_tag] = entry.d_un.d_val;
         else if (entry.d_tag == DT_GNU_HASH)
             gnu_hash = entry.d_un.d_ptr;
+        else if (entry.d_tag == DT_VERSYM)
+            versions = offset_of(file, entry.d_un.d_ptr);
         else if (entry.d_tag == DT_RELACOUNT)
             relative_size = entry.d_un.d_val * sizeof(Elf64_Rela);
     }
@@ -169,7 +192,8 @@ void pta_dynamic_read(struct pta_file *file, struct pta_dynamic *dynamic)
                                      : 0;
     *dynamic = (struct pta_dynamic){
         .dynsym = { { offset_of(file, values[DT_SYMTAB]), count * sizeof(Elf64_Sym) },
-                    { offset_of(file, values[DT_STRTAB]), values[DT_STRSZ] } },
+                    { offset_of(file, values[DT_STRTAB]), values[DT_STRSZ] },
+                    versions },
         .relocations = { { offset_of(file, values[DT_JMPREL]), values[DT_PLTRELSZ] },
                          { offset_of(file, values[DT_RELA]) + relative_size,
                            pta_since(values[DT_RELASZ], relative_size) } },

@@ -1,11 +1,14 @@
 /* Where an ELF file keeps its tables. Threads: as its file. */
 #pragma once
 
+#include <gelf.h>
+
 #include "decode/symbols/file.h"
 
 /* Spans are offsets in the file. */
 struct pta_symbol_section {
     struct pta_span symbols, names;
+    uint64_t versions; /* 0 for none */
 };
 
 struct pta_stub_section {
@@ -28,6 +31,10 @@ struct pta_sections {
 };
 
 void pta_sections_read(struct pta_file *file, struct pta_sections *sections);
+typedef void pta_section_visitor(void *context, Elf_Scn *section, GElf_Shdr *header,
+                                 const char *name);
+/* False if a header or a name was unreadable. */
+bool pta_visit_sections(Elf *elf, pta_section_visitor *visit, void *context);
 /* Whether names, inlining or lines need a section. */
 bool pta_is_needed_dwarf(const char *section_name);
 

@@ -19,6 +19,11 @@ struct pta_space *pta_space_new(struct pta_modules *modules, pid_t pid)
     return space;
 }
 
+struct pta_catalog *pta_space_catalog(const struct pta_space *space)
+{
+    return space->modules->catalog;
+}
+
 static void forget_frames(struct pta_space *space)
 {
     pta_map_free(&space->frames_of);

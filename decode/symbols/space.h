@@ -47,6 +47,7 @@ struct pta_mapping {
 
 /* `pid` names the JIT map, /tmp/perf-PID.map. */
 struct pta_space *pta_space_new(struct pta_modules *modules, pid_t pid);
+struct pta_catalog *pta_space_catalog(const struct pta_space *space);
 /* Hides what it overlaps from its tsc on. Mappings may arrive out of order, and repeating a known
  * one changes nothing. Live, the file is opened at once, before it can be deleted. */
 int pta_space_map(struct pta_space *space, const struct pta_mapping *mapping);

@@ -47,9 +47,12 @@ static bool sort_by_start(struct pta_table *table)
     return true;
 }
 
-static int collect(struct pta_table *table, struct pta_span span, const struct pta_layout *layout)
+static int collect(struct pta_table *table, const struct pta_symbol_section *section,
+                   const struct pta_layout *layout)
 {
+    struct pta_span span = section->symbols;
     Elf64_Sym chunk[1024];
+    Elf64_Versym versions[PTA_COUNT(chunk)] = { 0 };
 
     for (uint64_t at = 0; at + sizeof *chunk <= span.size;) {
         size_t count = pta_file_read_bulk(table->file, span.start + at, chunk,
@@ -59,13 +62,18 @@ static int collect(struct pta_table *table, struct pta_span span, const struct p
             return -ENOEXEC;
         if (!pta_array_reserve(&table->entries, table->entries.count + count))
             return -ENOMEM;
+        if (section->versions)
+            pta_file_read_bulk(table->file,
+                               section->versions + at / sizeof *chunk * sizeof *versions, versions,
+                               count * sizeof *versions);
         for (const Elf64_Sym *symbol = chunk; symbol < chunk + count; symbol++) {
             uint64_t start = symbol->st_value - table->base;
             if (is_code(symbol, layout) && (start | symbol->st_size) <= UINT32_MAX &&
                 symbol->st_name < table->names.size)
                 table->entries.items[table->entries.count++] =
                     (struct pta_table_entry){ (uint32_t)start, (uint32_t)symbol->st_size,
-                                              symbol->st_name, symbol->st_info };
+                                              symbol->st_name, symbol->st_info,
+                                              versions[symbol - chunk] >> 15 };
         }
         at += count * sizeof *chunk;
     }
@@ -79,7 +87,7 @@ int pta_table_read(struct pta_table *table, struct pta_file *file,
     for (size_t i = layout->segment_count; i--;)
         if (layout->segments[i].flags & PF_X)
             table->base = layout->segments[i].address;
-    int result = collect(table, section->symbols, layout);
+    int result = collect(table, section, layout);
     if (!result && table->entries.count && !sort_by_start(table))
         result = -ENOMEM;
     if (result || !table->entries.count)
@@ -127,7 +135,7 @@ size_t pta_table_rank(const struct pta_table *table, uint64_t address)
     return low;
 }
 
-bool pta_table_name(const struct pta_table *table, size_t index, char name[PTA_NAME_CAPACITY])
+static bool read_name(const struct pta_table *table, size_t index, char name[PTA_NAME_CAPACITY])
 {
     uint32_t offset = table->entries.items[index].name;
     name[PTA_NAME_CAPACITY - 1] = '\0';
@@ -135,8 +143,22 @@ bool pta_table_name(const struct pta_table *table, size_t index, char name[PTA_N
         memccpy(name, table->kept_names + offset, '\0', PTA_NAME_CAPACITY - 1);
     else if (!pta_file_read_text(table->file, table->names.start + offset, name, PTA_NAME_CAPACITY))
         return false;
+    return true;
+}
+
+bool pta_table_name(const struct pta_table *table, size_t index, char name[PTA_NAME_CAPACITY])
+{
+    if (!read_name(table, index, name))
+        return false;
     *strchrnul(name, '@') = '\0';
     return name[0];
+}
+
+bool pta_table_is_old(const struct pta_table *table, size_t index)
+{
+    char name[PTA_NAME_CAPACITY];
+    return table->entries.items[index].is_hidden_version ||
+           (read_name(table, index, name) && strchr(name, '@') && !strstr(name, "@@"));
 }
 
 /* Lower is better. Each test outweighs those after it. */

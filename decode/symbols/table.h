@@ -10,6 +10,7 @@ struct pta_table_entry {
     uint32_t start; /* from the table's base */
     uint32_t size, name;
     uint8_t info; /* as st_info */
+    bool is_hidden_version;
 };
 
 struct pta_table {
@@ -34,6 +35,8 @@ void pta_table_free(struct pta_table *table);
 size_t pta_table_rank(const struct pta_table *table, uint64_t address);
 /* As the linker saw it, less any version. */
 bool pta_table_name(const struct pta_table *table, size_t index, char name[PTA_NAME_CAPACITY]);
+/* Whether it is a version kept for programs that were linked long ago. */
+bool pta_table_is_old(const struct pta_table *table, size_t index);
 /* Among the symbols at the address of entry `index`, the name that a programmer would write. */
 bool pta_table_best_name(const struct pta_table *table, size_t index, char name[PTA_NAME_CAPACITY]);
 

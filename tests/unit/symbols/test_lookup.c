@@ -106,6 +106,24 @@ static void ifunc_is_marked(void **state)
     assert_true(lookup.matches[0].is_indirect);
 }
 
+static void current_version_of_a_symbol_wins(void **state)
+{
+    struct workshop *shop = *state;
+    workshop_write(shop, "versions", "w",
+                   "V1 { global: v; local: old; new; }; V2 { global: v; } V1;");
+    for (int stripped = 0; stripped < 2; stripped++) {
+        const char *module = stripped ? "b.so" : "a.so";
+        workshop_build(shop, module,
+                       stripped ? "-s -Wl,--version-script=versions"
+                                : "-Wl,--version-script=versions",
+                       "int old(void) { return 1; } int new(void) { return 2; }\n"
+                       "__asm__(\".symver old,v@V1\\n.symver new,v@@V2\");");
+        workshop_map(shop, module);
+        assert_int_equal(find(shop, stripped ? "b.so:v" : "a.so:v"), 0);
+        assert_int_equal(lookup.matches[0].ranges[0].start, workshop_address(shop, "v"));
+    }
+}
+
 static void overloads_are_ambiguous_and_listed(void **state)
 {
     assert_int_equal(find(*state, "net::Parser::feed"), -ENOTUNIQ);
@@ -166,6 +184,7 @@ int main(void)
         cmocka_unit_test(unknown_name_is_answered_with_the_nearest),
         cmocka_unit_test(inlined_function_says_so),
         cmocka_unit_test(address_must_be_a_functions_start),
+        cmocka_unit_test(current_version_of_a_symbol_wins),
     };
     return cmocka_run_group_tests(tests, load_library, workshop_close);
 }
