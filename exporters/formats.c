@@ -38,7 +38,7 @@ const struct pta_format pta_formats[] = {
     { "svg", { ".svg" }, "image/svg+xml",
       PTA_NEEDS_REPORT, PTA_REPORT_STACKS, .writer = &pta_svg_writer },
     { "html", { ".html", ".htm" }, PTA_HTML_TYPE,
-      PTA_NEEDS_REPORT | PTA_NEEDS_CURSOR, PTA_REPORT_ALL, .default_limit = 200000,
+      PTA_NEEDS_REPORT | PTA_NEEDS_CURSOR, PTA_REPORT_ALL, .default_limit = 100000,
       .writer = &pta_html_writer },
     { "instructions", { ".instructions" }, TEXT,
       PTA_NEEDS_CURSOR | PTA_NEEDS_INSTRUCTIONS, .writer = &pta_instructions_writer },

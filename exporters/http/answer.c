@@ -130,6 +130,10 @@ enum MHD_Result pta_answer_reply(struct pta_answer *answer)
     struct MHD_Response *response = MHD_create_response_from_callback(
         task->stage == PTA_TASK_FINISHED ? task->chunk.size : MHD_SIZE_UNKNOWN, BLOCK_SIZE,
         read_block, answer, NULL);
+    /* libmicrohttpd 0.9.75 follows these headers with a last chunk, which spoils the next answer.
+     */
+    if (response && answer->client->wants_only_headers)
+        MHD_add_response_header(response, MHD_HTTP_HEADER_CONNECTION, "close");
     if (response && format && format->is_binary) {
         char disposition[64];
         snprintf(disposition, sizeof disposition, "attachment; filename=\"ptagent%s\"",

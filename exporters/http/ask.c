@@ -8,7 +8,7 @@
 #include "exporters/base/text.h"
 
 #define TRACE_LIMIT 10000
-#define CAPTURE_LIMIT 200000
+#define CAPTURE_LIMIT 100000
 #define INSTRUCTION_LIMIT 1000
 #define PROFILE_SPAN (30 * PTA_SECOND)
 #define MAX_PROFILE_SPAN (600 * PTA_SECOND)

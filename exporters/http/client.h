@@ -18,6 +18,7 @@ struct pta_client {
 
     /* The present request. */
     const struct pta_route *route;
+    bool wants_only_headers;
     struct pta_buffer body;
     struct pta_answer *answer;
 };

@@ -96,6 +96,7 @@ static enum MHD_Result begin(struct pta_client *client, const char *method, cons
         return *allowed ? pta_reply_error_as(client, MHD_HTTP_METHOD_NOT_ALLOWED, &unknown, allowed)
                         : pta_reply_error(client, &unknown);
     client->route = route;
+    client->wants_only_headers = strcmp(method, MHD_HTTP_METHOD_HEAD) == 0;
     return MHD_YES;
 }
 

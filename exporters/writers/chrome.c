@@ -1,6 +1,9 @@
 /* A timeline as Chrome's trace-event JSON. A thread has one track here: it shows the calls, or
  * where the source has none, the runs of samples. Gaps and time off the CPU need not nest with
- * calls, so they are async events. */
+ * calls, so they are async events.
+ *
+ * A call is a pair of events, not one with a duration: readers add that to its start in floating
+ * point, and the rounding makes calls that end together overlap. */
 #include <stdio.h>
 
 #include "exporters/base/number.h"
@@ -8,8 +11,7 @@
 #include "exporters/writers/json.h"
 #include "exporters/writers/tracks.h"
 
-/* The longest event, its name aside. */
-#define LINE_SIZE 256
+#define START_SIZE 160
 #define MICRO 3 /* decimals that turn ns into microseconds */
 
 struct chrome_writer {
@@ -20,13 +22,13 @@ struct chrome_writer {
     bool has_event;
 };
 
-/* An event up to its time; NULL if memory is short. */
-static char *start_event(struct chrome_writer *writer, char phase, uint64_t time, size_t name_size,
-                         struct pta_buffer *out)
+/* An event up to its time. */
+static void start_event(struct chrome_writer *writer, char phase, uint64_t time,
+                        struct pta_buffer *out)
 {
-    char *at = pta_buffer_room(out, LINE_SIZE + name_size);
+    char *at = pta_buffer_room(out, START_SIZE);
     if (!at)
-        return NULL;
+        return;
     *at = ',';
     at = PTA_PUT(at + writer->has_event, "\n{\"ph\":\"");
     writer->has_event = true;
@@ -34,13 +36,12 @@ static char *start_event(struct chrome_writer *writer, char phase, uint64_t time
     at = mempcpy(PTA_PUT(at, "\","), writer->ids, writer->ids_size);
     at = pta_put_fixed(PTA_PUT(at, "\"ts\":"), time, MICRO);
     out->size = (size_t)(at - out->bytes);
-    return at;
 }
 
 static void write_name(struct chrome_writer *writer, const char *kind, const char *name,
                        struct pta_buffer *out)
 {
-    start_event(writer, 'M', 0, 0, out);
+    start_event(writer, 'M', 0, out);
     pta_buffer_printf(out, ",\"name\":\"%s_name\",\"args\":{\"name\":", kind);
     pta_add_json_text(out, name);
     pta_buffer_text(out, "}}");
@@ -60,24 +61,6 @@ static void write_thread(struct pta_tracks *timeline, const struct pta_event *th
     write_name(writer, "thread", thread->text, out);
 }
 
-static void write_call(struct chrome_writer *writer, const struct pta_bar *call,
-                       struct pta_buffer *out)
-{
-    struct pta_json_name name;
-    if (!pta_json_name(&writer->names, writer->timeline.base.input.cursor->catalog, call->function,
-                       &name, out))
-        return;
-    char *at = start_event(writer, 'X', call->begin, name.name_size, out);
-    if (!at)
-        return;
-    at = pta_put_fixed(PTA_PUT(at, ",\"dur\":"), call->end - call->begin, MICRO);
-    at = mempcpy(PTA_PUT(at, ",\"name\":"), name.name, name.name_size);
-    const char *cut = pta_cut_name(call->flags);
-    if (cut)
-        at = PTA_PUT(stpcpy(PTA_PUT(at, ",\"args\":{\"cut\":\""), cut), "\"}");
-    out->size = (size_t)(PTA_PUT(at, "}") - out->bytes);
-}
-
 static void add_function(struct chrome_writer *writer, uint32_t function, struct pta_buffer *out)
 {
     struct pta_json_name name;
@@ -86,48 +69,50 @@ static void add_function(struct chrome_writer *writer, uint32_t function, struct
         pta_buffer_add(out, name.name, name.name_size);
 }
 
-static void write_edge(struct chrome_writer *writer, const struct pta_bar *slice, bool is_end,
+static void write_edge(struct chrome_writer *writer, const struct pta_bar *bar, bool is_end,
                        struct pta_buffer *out)
 {
-    uint64_t time = is_end ? slice->end : slice->begin;
-    if (slice->track != PTA_TRACK_SAMPLES) {
-        bool is_gap = slice->track == PTA_TRACK_GAPS;
-        start_event(writer, is_end ? 'e' : 'b', time, 0, out);
+    uint64_t time = is_end ? bar->end : bar->begin;
+    if (bar->track == PTA_TRACK_GAPS || bar->track == PTA_TRACK_OFF_CPU) {
+        bool is_gap = bar->track == PTA_TRACK_GAPS;
+        start_event(writer, is_end ? 'e' : 'b', time, out);
         pta_buffer_printf(out, ",\"cat\":\"%s\",\"id\":%d,\"name\":\"%s: %s (thread %d)\"}",
                           is_gap ? "gap" : "off_cpu", writer->timeline.tid,
-                          is_gap ? "gap" : "off CPU", slice->label, writer->timeline.tid);
-    } else if (!writer->timeline.base.input.cursor->origin.has_calls) {
-        start_event(writer, is_end ? 'E' : 'B', time, 0, out);
-        pta_buffer_text(out, ",\"cat\":\"sampled\",\"name\":");
-        if (slice->label)
-            pta_add_json_text(out, slice->label);
-        else
-            add_function(writer, slice->function, out);
-        pta_buffer_text(out, "}");
+                          is_gap ? "gap" : "off CPU", bar->label, writer->timeline.tid);
+        return;
     }
+    if (bar->track == PTA_TRACK_SAMPLES && writer->timeline.base.input.cursor->origin.has_calls)
+        return;
+    start_event(writer, is_end ? 'E' : 'B', time, out);
+    if (bar->track == PTA_TRACK_SAMPLES)
+        pta_buffer_text(out, ",\"cat\":\"sampled\"");
+    else if (pta_cut_name(bar->flags))
+        pta_buffer_printf(out, ",\"cat\":\"cut_%s\"", pta_cut_name(bar->flags));
+    pta_buffer_text(out, ",\"name\":");
+    if (bar->label)
+        pta_add_json_text(out, bar->label);
+    else
+        add_function(writer, bar->function, out);
+    pta_buffer_text(out, "}");
 }
 
-static void write_begin(struct pta_tracks *timeline, const struct pta_bar *slice,
+static void write_begin(struct pta_tracks *timeline, const struct pta_bar *bar,
                         struct pta_buffer *out)
 {
-    if (slice->track == PTA_TRACK_CALLS)
-        write_call((struct chrome_writer *)timeline, slice, out);
-    else
-        write_edge((struct chrome_writer *)timeline, slice, false, out);
+    write_edge((struct chrome_writer *)timeline, bar, false, out);
 }
 
-static void write_end(struct pta_tracks *timeline, const struct pta_bar *slice,
+static void write_end(struct pta_tracks *timeline, const struct pta_bar *bar,
                       struct pta_buffer *out)
 {
-    if (slice->track != PTA_TRACK_CALLS)
-        write_edge((struct chrome_writer *)timeline, slice, true, out);
+    write_edge((struct chrome_writer *)timeline, bar, true, out);
 }
 
 static void write_point(struct pta_tracks *timeline, const struct pta_event *event, uint64_t time,
                         struct pta_buffer *out)
 {
     struct chrome_writer *writer = (struct chrome_writer *)timeline;
-    start_event(writer, event->kind == PTA_EVENT_COUNTER ? 'C' : 'i', time, 0, out);
+    start_event(writer, event->kind == PTA_EVENT_COUNTER ? 'C' : 'i', time, out);
     if (event->kind == PTA_EVENT_COUNTER) {
         pta_buffer_printf(out, ",\"id\":%d,\"name\":", timeline->tid);
         pta_add_json_text(out, event->text);

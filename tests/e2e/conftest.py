@@ -1,9 +1,10 @@
 import shutil
+import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
-from harness import BUILD, PROGRAMS, Host
+from harness import BUILD, PROGRAMS, Client, Host
 
 
 @pytest.fixture(scope="session")
@@ -30,3 +31,20 @@ def start(public):
     yield start_host
     for host in hosts:
         host.close()
+
+
+@pytest.fixture
+def synthetic(public):
+    """synthetic(calls=, functions=) serves the routes over made-up data of that size."""
+    servers = []
+
+    def start_server(calls, functions, under=(), user=None):
+        command = [*under, public / "synthetic_server", str(calls), str(functions)]
+        pipe = subprocess.PIPE
+        servers.append(subprocess.Popen(command, stdin=pipe, stdout=pipe, user=user))
+        return Client(int(servers[-1].stdout.readline().rsplit(b":", 1)[1]))
+
+    yield start_server
+    for server in servers:
+        server.communicate()
+        assert server.returncode == 0

@@ -45,7 +45,7 @@ async function useTable(page, name) {
   await photograph(page, `${scenario}-functions`);
   await page.getByRole("button", { name: "Sort by Function" }).click();
   const names = await page.locator("#functions td.name").allTextContents();
-  assert.deepEqual(names, names.toSorted((a, b) => a.localeCompare(b)));
+  assert.deepEqual(names, [...names].sort((a, b) => a.localeCompare(b)));
 }
 
 async function downloaded(page, label) {
@@ -84,9 +84,7 @@ const scenarios = {
 
   async sampled(page) {
     const [name, token] = words;
-    await page.goto(url);
-    await page.fill("#token", "wrong");
-    await page.keyboard.press("Enter");
+    await page.goto(`${url}/#token=wrong`);
     await shows(page, "#error", "the token is wrong");
     await photograph(page, `${scenario}-login`);
     await page.fill("#token", token);
@@ -127,7 +125,7 @@ const scenarios = {
     await page.setInputFiles("input[type=file]", words[0]);
     await page.getByText(words[1]).first().waitFor();
     await photograph(page, scenario);
-    assert.deepEqual(complaints.filter((text) => !/WebGL|GPU/.test(text)), []);
+    assert.deepEqual(complaints.filter((text) => !/WebGL|GPU/.test(text)).slice(0, 5), []);
   },
 };
 

@@ -252,31 +252,28 @@ static void pprof_has_the_program_first_and_inlined_frames_in_one_location(void 
     pta__pprof__profile__free_unpacked(profile, NULL);
 }
 
-static uint64_t ns_at(json_t *event, const char *key)
-{
-    return (uint64_t)(json_number_value(at(event, key)) * 1000 + 0.5);
-}
-
 static void chrome_slices_nest_and_no_sample_passes_for_a_call(void **state)
 {
     (void)state;
-    json_t *events = at(parse(export("perfetto")), "traceEvents");
-    uint64_t ends[8] = { 0 }, calls = 0, depth = 0;
+    json_t *events = at(parse(export("perfetto")), "traceEvents"), *open[3] = { 0 };
+    uint64_t calls = 0, depth = 0;
+    double time = 0;
     for (size_t i = 0; i < json_array_size(events); i++) {
         json_t *event = json_array_get(events, i);
         char phase = *json_string_value(at(event, "ph"));
-        assert_int_not_equal(phase, 'B');
-        depth = phase == 'M' ? 0 : depth;
-        if (phase != 'X')
+        time = phase == 'M' ? 0 : time;
+        if (phase != 'B' && phase != 'E')
             continue;
-        uint64_t begin = ns_at(event, "ts"), end = begin + ns_at(event, "dur");
-        while (depth && ends[depth - 1] <= begin)
-            depth--;
-        assert_true(depth < 3 && (!depth || end <= ends[depth - 1]));
-        ends[depth++] = end;
-        calls++;
+        assert_true(json_number_value(at(event, "ts")) >= time);
+        time = json_number_value(at(event, "ts"));
+        calls += phase == 'B';
+        if (phase == 'B' && depth < PTA_COUNT(open))
+            open[depth++] = at(event, "name");
+        else
+            assert_true(phase == 'E' && depth && json_equal(open[--depth], at(event, "name")));
     }
     assert_int_equal(calls, CALLS);
+    assert_int_equal(depth, 0);
 
     data.report.origin.has_calls = false;
     assert_non_null(strstr(export("perfetto"), "[stack samples, not calls]"));

@@ -1,0 +1,2 @@
+add_executable(bench_exporters exporters.c)
+target_link_libraries(bench_exporters synthetic)

@@ -1,0 +1,73 @@
+"""The page and the timeline formats in headless Chromium; browser/drive.mjs has the steps."""
+
+import os
+import subprocess
+
+import pytest
+from harness import PROGRAMS, ROOT, needs_model, tool, wait_for
+
+BROWSER = ROOT / "tests/e2e/browser"
+SPEEDSCOPE = BROWSER / "node_modules/speedscope/dist/release/index.html"
+FUNCTION = "handle_request"
+
+pytestmark = pytest.mark.skipif(not SPEEDSCOPE.exists(), reason=f"run npm ci in {BROWSER}")
+
+
+def drive(*words):
+    done = subprocess.run(
+        [tool("node"), BROWSER / "drive.mjs", *map(str, words)],
+        env=os.environ | {"CHROMIUM": tool("chromium")},
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.fixture
+def worked(start):
+    """worked(figure, **settings) is a host whose table has that figure for handle_request."""
+
+    def start_and_work(figure, **settings):
+        host = start([PROGRAMS / "burst"], cpu_budget="50%", **settings).ready()
+        host.tell("")
+
+        def has_figure():
+            rows = host.json("/functions")["functions"]
+            return any(row["function"] == FUNCTION and row[figure] and row["cpu_total_ns"] for row in rows)
+
+        wait_for(has_figure, f"{figure} of {FUNCTION}")
+        return host
+
+    return start_and_work
+
+
+def test_hostile_names_stay_text_on_the_page_and_in_the_offline_report(synthetic, tmp_path):
+    agent = synthetic(calls=4000, functions=30)
+    drive("hostile", agent.url)
+    report = tmp_path / "report.html"
+    report.write_bytes(agent.get("/profile?format=html"))
+    drive("hostile", report.as_uri())
+
+
+def test_the_page_asks_for_a_token_and_shows_samples(worked, tmp_path):
+    token = tmp_path / "token"
+    token.write_text("s3cr+t/=\n")
+    host = worked("cpu_total_ns", token_file=token)
+    drive("sampled", host.url, FUNCTION, "s3cr+t/=")
+    drive("ended", host.url, "s3cr+t/=", host.pid)
+
+
+@needs_model
+def test_the_page_shows_calls_on_the_model(worked):
+    drive("traced", worked("max_ns", model=[]).url, FUNCTION)
+
+
+def test_speedscope_opens_timelines_of_calls_and_of_samples(synthetic, worked, tmp_path):
+    calls, samples = tmp_path / "calls.json", tmp_path / "samples.json"
+    calls.write_bytes(synthetic(calls=4000, functions=30).get("/trace?format=perfetto"))
+    host = worked("cpu_total_ns", source="timer")
+    samples.write_bytes(host.get("/trace?format=perfetto"))
+    host.close()
+    drive("speedscope", SPEEDSCOPE.as_uri(), calls, "worker")
+    drive("speedscope", SPEEDSCOPE.as_uri(), samples, "busy")
