@@ -51,7 +51,9 @@ static void *thread_main(void *argument)
         pta_stub_runtime->enter_thread();
     }
     place->run(place->argument);
-    ++*thread_count;
+    /* glibc is about to count this thread out. At 0 the host is in exit already. */
+    if ((*thread_count)++ == 0)
+        ++*thread_count;
     return NULL;
 }
 
@@ -59,6 +61,7 @@ static int create(struct place *place, int detach_state)
 {
     if (!thread_count)
         return -ENOTSUP;
+    bool host_has_threads = *thread_count > 0;
     sigset_t all;
     sigfillset(&all);
     pthread_attr_t attributes;
@@ -70,7 +73,7 @@ static int create(struct place *place, int detach_state)
     if (result == 0)
         result = pthread_create(&place->thread, &attributes, thread_main, place);
     pthread_attr_destroy(&attributes);
-    if (result == 0 && --*thread_count == 0)
+    if (result == 0 && --*thread_count == 0 && host_has_threads)
         exit(0); /* the host's last thread ended just then, and left this to us */
     return -result;
 }

@@ -13,11 +13,13 @@
 #include "decode/base/now.h"
 
 #define MAX_SLOTS 128
+#define MAX_SUSPECTS 4096
 
 struct pta_timer {
     struct pta_trap *trap;
     struct pta_slots *slots;
-    struct pta_map timers; /* from a tid to the kernel's id for its timer, plus 1 */
+    struct pta_map timers;   /* from a tid to the kernel's id for its timer, plus 1 */
+    struct pta_map suspects; /* from a tid to its CPU time when first seen blocking the signal */
     uint64_t phase;
 };
 
@@ -107,6 +109,20 @@ static bool blocks_signal(pid_t tid)
     return line && strtoull(line + strlen(label), NULL, 16) >> (PTA_TRAP_SIGNAL - 1) & 1;
 }
 
+/* glibc blocks every signal for a moment now and then, so one look proves nothing. */
+static int refuse_blocker(struct pta_timer *timer, pid_t tid, struct pta_error *error)
+{
+    uint64_t cpu = pta_clock_ns(pta_thread_clock(tid)) + 1;
+    uint64_t first = pta_map_get(&timer->suspects, (uint64_t)tid);
+    if (timer->suspects.count >= MAX_SUSPECTS) /* most were starting, and have ended since */
+        pta_map_free(&timer->suspects);
+    if (!first)
+        pta_map_put(&timer->suspects, (uint64_t)tid, cpu);
+    return pta_fail(error, first && cpu > first + PTA_MILLISECOND ? EPERM : EBUSY,
+                    "allow perf_event_open, which needs no signal",
+                    "thread %d blocks the timer's signal", tid);
+}
+
 static int explain(struct pta_error *error, long code, pid_t tid)
 {
     if (code == -EINVAL || code == -ESRCH)
@@ -122,8 +138,8 @@ int pta_timer_add(struct pta_timer *timer, pid_t tid, struct pta_error *error)
     if (pta_map_get(&timer->timers, (uint64_t)tid))
         return 0;
     if (blocks_signal(tid))
-        return pta_fail(error, EBUSY, "allow perf_event_open, which needs no signal",
-                        "thread %d blocks the timer's signal", tid);
+        return refuse_blocker(timer, tid, error);
+    pta_map_remove(&timer->suspects, (uint64_t)tid);
     struct sigevent event = { .sigev_notify = SIGEV_THREAD_ID,
                               .sigev_signo = PTA_TRAP_SIGNAL,
                               .sigev_value.sival_int = tid,
@@ -142,6 +158,7 @@ int pta_timer_add(struct pta_timer *timer, pid_t tid, struct pta_error *error)
 
 void pta_timer_remove(struct pta_timer *timer, pid_t tid)
 {
+    pta_map_remove(&timer->suspects, (uint64_t)tid);
     uint64_t entry = pta_map_get(&timer->timers, (uint64_t)tid);
     if (entry) {
         delete_timer((long)entry - 1);
@@ -193,6 +210,7 @@ void pta_timer_close(struct pta_timer *timer)
     while (timer->trap->handlers_running)
         nanosleep(&moment, NULL);
     pta_map_free(&timer->timers);
+    pta_map_free(&timer->suspects);
     free(timer->slots);
     free(timer);
 }

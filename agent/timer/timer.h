@@ -20,7 +20,8 @@ typedef void pta_timer_sink(void *context, pid_t tid, const struct pta_snapshot 
  * half full. Returns NULL and fills *error on failure. */
 struct pta_timer *pta_timer_open(struct pta_link *link, uint32_t rate, struct pta_error *error);
 /* Adding a thread twice is harmless. -ESRCH if it has ended. -EBUSY if it blocks the signal, as
- * every thread does for a moment while it starts: try again when it has used more CPU. */
+ * every thread does for a moment while it starts: try again when it has used more CPU. -EPERM if it
+ * still does then, which is worth reporting. */
 int pta_timer_add(struct pta_timer *timer, pid_t tid, struct pta_error *error);
 /* Also needed for a thread that has ended, whose timer the kernel keeps. */
 void pta_timer_remove(struct pta_timer *timer, pid_t tid);
