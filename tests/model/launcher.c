@@ -101,6 +101,8 @@ static void preload_agent(const char *folder)
     char *agent = text("%s/libptagent.so", folder);
     if (access(agent, R_OK) != 0)
         err(EXIT_SETUP, "build the agent first, or pass --no-agent: %s", agent);
+    /* Emulated, the agent would spend its usual budget on starting up. */
+    setenv("PTAGENT_CPU_BUDGET", "50%", 0);
     const char *others = getenv("LD_PRELOAD");
     setenv("LD_PRELOAD", others && *others ? text("%s:%s", agent, others) : agent, 1);
 }
