@@ -176,14 +176,30 @@ int pta_file_descriptor(struct pta_file *file)
     return -1;
 }
 
-/* Another library may have taken the address since. */
-static bool is_still_loaded(const struct pta_file *file)
+/* 0 if nothing is loaded with that bias. */
+static uint64_t loaded_fingerprint(const struct pta_file *file, uint64_t bias)
 {
     const struct pta_segment *head = &file->layout.segments[0];
     char first[PTA_FINGERPRINT_BYTES];
+    return pta_read_memory(bias + head->address - head->offset, first, sizeof first)
+               ? pta_layout_fingerprint(first, sizeof first)
+               : 0;
+}
+
+/* Another library may have taken the address since. */
+static bool is_still_loaded(const struct pta_file *file)
+{
     return !file->layout.fingerprint ||
-           (pta_read_memory(file->load_bias + head->address - head->offset, first, sizeof first) &&
-            pta_layout_fingerprint(first, sizeof first) == file->layout.fingerprint);
+           loaded_fingerprint(file, file->load_bias) == file->layout.fingerprint;
+}
+
+bool pta_file_was_rebuilt(struct pta_file *file, uint64_t start, uint64_t file_offset)
+{
+    if (file->is_open)
+        return pta_file_descriptor(file) < 0;
+    uint64_t bias = pta_layout_bias(&file->layout, start, file_offset);
+    uint64_t loaded = file->files ? loaded_fingerprint(file, bias) : 0;
+    return loaded && loaded != file->layout.fingerprint;
 }
 
 static size_t read_loaded(const struct pta_file *file, uint64_t offset, void *to, size_t size)

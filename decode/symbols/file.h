@@ -78,6 +78,8 @@ int pta_file_open(struct pta_file *file, struct pta_files *files, const char *pa
 int pta_file_open_loaded(struct pta_file *file, struct pta_files *files, uint64_t base);
 /* Valid until another file is used; -1 if the file is gone or has been rewritten. */
 int pta_file_descriptor(struct pta_file *file);
+/* Whether a mapping in this process, with the same path and inode, has other bytes by now. */
+bool pta_file_was_rebuilt(struct pta_file *file, uint64_t start, uint64_t file_offset);
 void pta_file_close(struct pta_file *file);
 
 /* These return how many bytes they copied. The first is for long reads, and isn't cached. */

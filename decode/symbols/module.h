@@ -15,6 +15,7 @@ struct pta_module {
     struct pta_build_id build_id; /* the one asked for, else the file's */
     size_t users;
     bool was_sought, is_outdated, debug_was_sought, has_problem, slots_are_read;
+    bool lacked_memory; /* for its table, which is read again after a trim */
 
     struct pta_file file, debug;
     struct pta_sections sections, debug_sections;

@@ -49,12 +49,18 @@ struct pta_catalog *pta_modules_catalog(const struct pta_modules *modules)
 
 void pta_modules_close_files(struct pta_modules *modules, bool read_first)
 {
+    size_t room = modules->cache_limit;
+
     /* Code, unwind tables and exported names can be had from memory later. */
     pta_array_each (each, &modules->all) {
         struct pta_module *module = *each;
-        if (read_first &&
-            (pta_module_sections(module)->symtab.symbols.size || pta_module_open_debug(module)))
-            pta_table_keep_names(pta_module_table(module));
+        if (!read_first ||
+            !(pta_module_sections(module)->symtab.symbols.size || pta_module_open_debug(module)))
+            continue;
+        struct pta_table *table = pta_module_table(module);
+        if (table->names.size <= room)
+            pta_table_keep_names(table);
+        room = pta_since(room, table->kept_names ? table->names.size : 0);
     }
     pta_files_close(&modules->files);
 }
@@ -63,6 +69,8 @@ static void trim_module(struct pta_module *module)
 {
     pta_dwarf_close(module);
     module->dwarf_was_sought = false;
+    if (module->lacked_memory)
+        pta_table_free(&module->table);
     pta_map_free(&module->slots);
     module->slots_are_read = false;
     pta_map_free(&module->known);
@@ -166,7 +174,7 @@ bool pta_module_is(struct pta_module *module, const struct pta_mapping *mapping)
     if (!same_path || (id.size && !live))
         return false;
     /* A plugin may be rebuilt in place between two loads. */
-    if (live && module->file.is_open && pta_file_descriptor(&module->file) < 0)
+    if (live && pta_file_was_rebuilt(&module->file, mapping->start, mapping->file_offset))
         module->is_outdated = true;
     return !module->is_outdated;
 }
@@ -253,6 +261,7 @@ struct pta_table *pta_module_table(struct pta_module *module)
             pta_module_problem(module, ENOEXEC, "install the file again",
                                "is damaged or cut short, so some names are missing");
     }
+    module->lacked_memory = result == -ENOMEM;
     module->table.is_read = true;
     return &module->table;
 }

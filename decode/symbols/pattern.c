@@ -139,12 +139,14 @@ enum pta_fit pta_pattern_fit(const struct pta_pattern *pattern, char *linker_nam
 }
 
 /* Insertions, deletions, changes and swaps, whatever the letter case; at most 127 letters each. */
-static size_t count_edits(const char *a, size_t a_length, const char *b, size_t b_length)
+static size_t count_edits(const char *a, size_t a_length, const char *b, size_t b_length,
+                          size_t limit)
 {
     uint8_t rows[3][128] = { 0 };
 
     for (size_t i = 0; i <= a_length; i++) {
         uint8_t *row = rows[i % 3], *above = rows[(i + 2) % 3], *two_above = rows[(i + 1) % 3];
+        size_t least = SIZE_MAX;
         for (size_t j = 0; j <= b_length; j++) {
             size_t edits = i + j;
             if (i && j)
@@ -153,7 +155,10 @@ static size_t count_edits(const char *a, size_t a_length, const char *b, size_t 
             if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
                 edits = pta_min(edits, two_above[j - 2] + 1U);
             row[j] = (uint8_t)edits;
+            least = pta_min(least, edits);
         }
+        if (least > limit)
+            return least;
     }
     return rows[a_length % 3][b_length];
 }
@@ -163,7 +168,7 @@ static size_t word_distance(const char *word, const char *identifier, size_t len
     size_t word_length = strlen(word), limit = (word_length + 1) / 3, edits = SIZE_MAX;
 
     if (length + limit >= word_length && length <= word_length + limit)
-        edits = count_edits(word, word_length, identifier, length);
+        edits = count_edits(word, word_length, identifier, length, limit);
     if (edits <= limit)
         return edits;
     return memmem(identifier, length, word, word_length) ? pta_min(limit, 2) : SIZE_MAX;

@@ -72,7 +72,9 @@ int pta_space_map(struct pta_space *space, const struct pta_mapping *mapping)
     bool is_memfd = !strncmp(mapping->path, "/memfd:", 7);
     const struct pta_placement *known =
         pta_timeline_find(&space->timeline, mapping->start, mapping->tsc, &region);
-    if (known && known->start - known->file_offset == mapping->start - mapping->file_offset &&
+    if (known &&
+        (known->is_joined ||
+         known->start - known->file_offset == mapping->start - mapping->file_offset) &&
         (known->module ? pta_module_is(known->module, mapping) : is_memfd)) {
         placement.module = known->module;
         return pta_timeline_add(&space->timeline, &placement);
@@ -219,7 +221,7 @@ size_t pta_space_frames(struct pta_space *space, uint64_t address, uint64_t tsc,
     const uint32_t *ids = made;
     uint64_t cached = pta_map_get(&space->frames_of, address);
     size_t count = cached >> 32, place = space->frames.count;
-    if (cached) {
+    if (cached && space->frames.items) {
         ids = space->frames.items + (uint32_t)cached;
     } else {
         bool lasts;

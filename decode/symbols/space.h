@@ -25,8 +25,8 @@ struct pta_modules_options {
 struct pta_modules *pta_modules_new(struct pta_catalog *catalog,
                                     const struct pta_modules_options *options);
 struct pta_catalog *pta_modules_catalog(const struct pta_modules *modules);
-/* Closes every descriptor; files are opened again on need. With `read_first`, names and unwind
- * tables are read before that, for a host about to lose access to its files. */
+/* Closes every descriptor; files are opened again on need. With `read_first`, the names that
+ * memory can't give are read before that, for a host about to lose access to its files. */
 void pta_modules_close_files(struct pta_modules *modules, bool read_first);
 /* Frees what can be read again. */
 void pta_modules_trim(struct pta_modules *modules);

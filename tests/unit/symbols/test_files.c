@@ -138,9 +138,8 @@ static void names_read_first_outlive_the_files(void **state)
     assert_string_equal(hidden_name(shop), "hidden");
 }
 
-static void plugin_rebuilt_in_place_gets_its_new_names(void **state)
+static void check_rebuilt_plugin(struct workshop *shop, bool is_held)
 {
-    struct workshop *shop = *state;
     struct pta_symbol before;
 
     workshop_build(shop, "a.so", "", workshop_plain_source);
@@ -149,6 +148,8 @@ static void plugin_rebuilt_in_place_gets_its_new_names(void **state)
     uint64_t first = workshop_address(shop, "first");
     check_code(shop, "first");
     workshop_unload(shop);
+    if (!is_held)
+        pta_modules_close_files(shop->modules, false);
     workshop_run(shop, "cat new.so > a.so");
     workshop_load(shop, "a.so");
     pta_space_map_self(shop->space, 100);
@@ -157,6 +158,16 @@ static void plugin_rebuilt_in_place_gets_its_new_names(void **state)
     pta_modules_trim(shop->modules);
     pta_space_symbol(shop->space, first, 50, &before);
     assert_string_not_equal(pta_catalog_function_name(&shop->catalog, before.function), "wrong");
+}
+
+static void plugin_rebuilt_in_place_gets_its_new_names(void **state)
+{
+    check_rebuilt_plugin(*state, true);
+}
+
+static void plugin_rebuilt_while_closed_gets_its_new_names(void **state)
+{
+    check_rebuilt_plugin(*state, false);
 }
 
 static void library_in_a_memory_file_has_names(void **state)
@@ -229,9 +240,10 @@ static void debug_file_is_found_in_each_usual_place(void **state)
         "mkdir -p d$PWD && mv .debug/a.dbg d$PWD",
         "mv d$PWD/a.dbg d",
         "mv d/a.dbg d/a.so",
-        "mkdir -p d/.build-id/00 && mv d/a.so d/.build-id/00/$(echo " ID " | cut -c3-).debug",
+        "mkdir -p d/.build-id/00 && mv d/a.so d/.build-id/00/$REST.debug",
     };
     struct workshop *shop = *state;
+    setenv("REST", &ID[2], 1);
     split_debug_file(shop, WITH_ID, "--add-gnu-debuglink=a.dbg");
     for (size_t i = 0; i < PTA_COUNT(moves); i++)
         assert_string_equal(hidden_name_after(shop, moves[i]), "hidden");
@@ -356,6 +368,7 @@ int main(void)
         workshop_test(closed_file_that_was_replaced_is_not_reopened),
         workshop_test(names_read_first_outlive_the_files),
         workshop_test(plugin_rebuilt_in_place_gets_its_new_names),
+        workshop_test(plugin_rebuilt_while_closed_gets_its_new_names),
         workshop_test(library_in_a_memory_file_has_names),
         workshop_test(many_files_take_few_descriptors),
         workshop_test(debug_file_is_found_in_each_usual_place),
