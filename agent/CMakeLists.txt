@@ -21,10 +21,11 @@ target_sources(pta_agent PRIVATE stub/calls.c stub/judge.c runtime/heap.c runtim
 file(GLOB stub_sources CONFIGURE_DEPENDS stub/*.c)
 add_library(stub SHARED ${stub_sources} timer/trap.c)
 target_link_libraries(stub PRIVATE pta_settings)
-target_link_options(stub PRIVATE LINKER:-z,nodelete)
+target_link_options(stub PRIVATE LINKER:-z,nodelete,-Bsymbolic)
 set_target_properties(stub PROPERTIES OUTPUT_NAME ptagent)
 
-add_library(core SHARED runtime/entry.c runtime/image.c runtime/malloc.c runtime/overrides.c)
+add_library(core SHARED runtime/entry.c runtime/image.c runtime/malloc.c runtime/mappings.c
+            runtime/overrides.c)
 target_link_libraries(core PRIVATE pta_agent)
 # The old kind of search path also serves the libraries' own needs.
 target_link_options(core PRIVATE LINKER:--disable-new-dtags)

@@ -37,8 +37,10 @@ static int run(struct pta_link *link, bool afresh)
     }
     enter_thread();
     int result = pta_core_run(link);
-    if (result < 0 || link->stop == PTA_STOP_FINAL)
+    if (result < 0 || link->stop == PTA_STOP_FINAL) {
+        pta_mappings_close();
         pta_malloc_close();
+    }
     return result;
 }
 

@@ -12,6 +12,9 @@ int pta_malloc_open(size_t limit);
 void pta_malloc_close(void);
 void pta_malloc_usage(struct pta_heap_usage *usage);
 
+/* Unmaps what the libraries have mapped for themselves since the image was restored. */
+void pta_mappings_close(void);
+
 /* Takes away the namespace's destructors and saves its writable data. */
 int pta_image_seal(void);
 /* Puts every variable of the namespace back as it was saved. No other agent thread may run. */

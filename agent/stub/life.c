@@ -241,6 +241,7 @@ static int begin(bool at_once)
 {
     life.pid = getpid();
     life.has_run = life.has_read_files = false;
+    life.farewell.cause[0] = '\0';
     life.is_on = true;
     shared->trap = pta_trap();
     ptagent_status.state = PTA_AGENT_STARTING;
@@ -272,7 +273,14 @@ void pta_life_begin_in_child(void)
 
 bool pta_life_is_on(void)
 {
-    return life.is_on && life.pid == getpid();
+    if (!life.is_on || life.pid != getpid())
+        return false;
+    /* A container's first process may clone another that is first in a namespace of its own. */
+    pid_t tid = shared->agent_tids[0];
+    int saved = errno;
+    bool is_same_process = life.pid != 1 || !tid || pta_clock_ns(pta_thread_clock(tid));
+    errno = saved;
+    return is_same_process;
 }
 
 void pta_life_await(void)

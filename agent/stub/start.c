@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <string.h>
+#include <sys/auxv.h>
 
 #include "agent/stub/next.h"
 #include "agent/stub/stub.h"
@@ -37,16 +38,21 @@ static void forget_parent(void)
         start_in_child();
 }
 
-static void set_up(const char *core_path)
+static int set_up(const char *core_path)
 {
     static bool is_set_up;
     pta_load_locate(core_path);
     if (is_set_up)
-        return;
+        return 0;
+    struct pta_error error;
+    if (pta_threads_init(&error) < 0) {
+        pta_say_in_log(&error);
+        return -error.code;
+    }
     is_set_up = true;
-    pta_threads_init();
     pthread_atfork(pta_load_hold, pta_load_release, forget_parent);
     at_quick_exit(pta_life_exit);
+    return 0;
 }
 
 /* Not by unsetenv, which bash replaces with one that isn't ready yet. */
@@ -82,8 +88,7 @@ static void start_preloaded(void)
     follows_forks = true;
     pta_birth_note(&link->birth, 0);
     pta_say_init();
-    set_up("");
-    if (pthread_key_create(&main_key, main_is_leaving) != 0)
+    if (set_up("") < 0 || pthread_key_create(&main_key, main_is_leaving) != 0)
         return;
     pthread_setspecific(main_key, &main_key);
     bool at_once = link->announce || link->settings.output[0];
@@ -94,7 +99,8 @@ static void start_preloaded(void)
 __attribute__((constructor)) static void on_load(void)
 {
     int saved = errno;
-    if (is_preloaded())
+    /* A setuid program must not take the names of files to write from its caller. */
+    if (!getauxval(AT_SECURE) && is_preloaded())
         start_preloaded();
     errno = saved;
 }
@@ -120,8 +126,11 @@ int ptagent_attach(const struct pta_attach_request *request)
     pta_birth_note(&pta_stub_link.birth, request->family_root ? request->family_root : getpid());
     follows_forks = request->follow_forks;
     pta_sandbox_assume(request->filters_known ? &request->deadly_calls : NULL);
-    set_up(request->core_path);
-    int result = pta_life_begin(true);
+    int result = set_up(request->core_path);
+    if (result == 0)
+        result = pta_life_begin(true);
+    else
+        ptagent_status.state = PTA_AGENT_IDLE;
     errno = saved;
     return result;
 }

@@ -33,7 +33,8 @@ void pta_life_begin_in_child(void);
 
 /* threads.c: the agent's threads. */
 
-void pta_threads_init(void);
+/* Negative if this host can't bear another thread. */
+int pta_threads_init(struct pta_error *error);
 /* The decode thread, from a host thread. Nobody joins it. */
 int pta_threads_start_first(void *(*run)(void *));
 int pta_threads_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);
@@ -70,7 +71,7 @@ long pta_sandbox_install(const struct sock_fprog *filter, long (*call)(const lon
 /* Host threads, at the start: notes which file stderr is. */
 void pta_say_init(void);
 void pta_say_from_host(const struct pta_error *error);
+void pta_say_in_log(const struct pta_error *error); /* agent threads too */
 /* Agent threads. */
 void pta_say(const char *line);
 void pta_say_error(const struct pta_error *error);
-void pta_say_in_log(const struct pta_error *error);

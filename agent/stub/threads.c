@@ -2,6 +2,7 @@
 #include <link.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/prctl.h>
 
 #include "agent/core/bell.h"
@@ -34,11 +35,41 @@ static int add_tls_size(struct dl_phdr_info *object, size_t size, void *total)
     return 0;
 }
 
-void pta_threads_init(void)
+/* The loader and pthread_create call the host's malloc on our threads. Some shells bring their own,
+ * which has no locks; one whose file names no pthread function is taken for such a one. */
+static bool malloc_knows_threads(void)
 {
+    void *function = dlsym(RTLD_DEFAULT, "malloc");
+    Dl_info where;
+    const Elf64_Sym *symbol = NULL;
+    const struct link_map *object = NULL;
+    if (function == dlsym(RTLD_DEFAULT, "__libc_malloc") ||
+        !dladdr1(function, &where, (void **)&symbol, RTLD_DL_SYMENT) ||
+        !dladdr1(function, &where, (void **)&object, RTLD_DL_LINKMAP) || !symbol ||
+        symbol->st_shndx == SHN_UNDEF)
+        return true;
+    uintptr_t names = 0, size = 0;
+    for (const Elf64_Dyn *entry = object->l_ld; entry->d_tag != DT_NULL; entry++) {
+        names = entry->d_tag == DT_STRTAB ? entry->d_un.d_ptr : names;
+        size = entry->d_tag == DT_STRSZ ? entry->d_un.d_val : size;
+    }
+    names += names < object->l_addr ? object->l_addr : 0;
+    return memmem((const void *)names, size, "pthread_", strlen("pthread_"));
+}
+
+int pta_threads_init(struct pta_error *error)
+{
+    if (!malloc_knows_threads())
+        return pta_fail(error, ENOTSUP, "build the program with the system's malloc",
+                        "the program's own malloc may not be safe beside a second thread");
     /* glibc carves the host's thread-local variables out of every stack. */
+    tls_size = 0;
     dl_iterate_phdr(add_tls_size, &tls_size);
     thread_count = dlsym(RTLD_DEFAULT, "__nptl_nthreads");
+    if (!thread_count)
+        return pta_fail(error, ENOTSUP, "run on glibc 2.36 or later",
+                        "this libc doesn't show its count of threads");
+    return 0;
 }
 
 static void *thread_main(void *argument)
@@ -59,8 +90,6 @@ static void *thread_main(void *argument)
 
 static int create(struct place *place, int detach_state)
 {
-    if (!thread_count)
-        return -ENOTSUP;
     bool host_has_threads = *thread_count > 0;
     sigset_t all;
     sigfillset(&all);

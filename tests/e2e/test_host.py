@@ -9,6 +9,7 @@ import http.client
 import os
 import re
 import shutil
+import signal
 import socket
 import struct
 import subprocess
@@ -48,8 +49,8 @@ class Run:
                     wait_for(lambda: self.attend() or ending.done(), f"the end of {case}")
                     self.outcome = ending.result()
                 finally:
-                    if not ending.done():
-                        os.killpg(self.host.pid, 9)
+                    with contextlib.suppress(ProcessLookupError):
+                        os.killpg(self.host.pid, signal.SIGKILL)
             self.host.close()
 
     def attend(self):
@@ -313,6 +314,20 @@ def test_attaching_and_detaching_leaves_nothing_behind(public, source):
     with contextlib.closing(Host(command, None, env=cycles, source=source)) as host:
         status, output, errors = host.finish()
     assert (status, errors) == (0, "") and "descriptors: 0 1 2\n" in output
+
+
+def test_the_agent_steps_aside_for_a_malloc_without_locks(start, public, tmp_path):
+    host = start([public / "host_own_malloc"], log=tmp_path / "log", output=tmp_path / "trace")
+    assert host.finish() == (0, "", "")
+    assert "own malloc" in (tmp_path / "log").read_text()
+
+
+def test_two_copies_of_the_stub_make_one_agent(public, tmp_path):
+    copy = shutil.copy(public / "libptagent.so", tmp_path)
+    with contextlib.closing(Host(["cat"], f"{public}/libptagent.so {copy}")) as host:
+        tasks = Path(f"/proc/{host.ready().pid}/task").iterdir()
+        assert [(task / "comm").read_text() for task in tasks].count("ptagent\n") == 1
+        assert host.finish() == (0, "", "")
 
 
 def test_a_wrong_setting_costs_one_line_and_no_sigpipe(start, public):

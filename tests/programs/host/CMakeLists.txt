@@ -13,3 +13,6 @@ add_dependencies(host_cases host_forking_plugin host_throwing_plugin)
 add_executable(host_asan asan.c)
 target_compile_options(host_asan PRIVATE -fsanitize=address)
 target_link_options(host_asan PRIVATE -fsanitize=address)
+
+add_executable(host_own_malloc own_malloc.c)
+target_compile_options(host_own_malloc PRIVATE -fno-builtin)

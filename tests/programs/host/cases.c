@@ -29,7 +29,7 @@ static inline __attribute__((always_inline)) void wait_for_test(const char *name
     while (access(answer, F_OK) != 0) {
         for (int i = 0; i < spins; i++)
             spin();
-        CHECK(usleep(3000) == 0);
+        CHECK(usleep(3000) == 0 && access(name, F_OK) == 0); /* or the test is gone */
     }
 }
 
