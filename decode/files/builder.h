@@ -52,10 +52,10 @@ struct pta_builder {
     struct pta_recording *recording;
     const struct pta_recording_options *options;
     struct pta_pager pager;
-    bool failed;               /* memory ran out, so something is missing */
-    bool knows_settings;       /* the config's tsc, mtc and cyc; otherwise the packets tell */
-    size_t described;  /* if not 0, processes after so many are strangers that shared a CPU */
-    struct pta_perf_time time; /* mult is 0 if unknown */
+    bool failed;         /* memory ran out, so something is missing */
+    bool knows_settings; /* the config's tsc, mtc and cyc; otherwise the packets tell */
+    size_t described;    /* if not 0, processes after so many are strangers that shared a CPU */
+    struct pta_perf_time time;        /* mult is 0 if unknown */
     uint64_t wall_ns, wall_perf_time; /* one moment on both clocks; 0 if unknown */
     PTA_ARRAY(struct pta_pending_record) records;
     PTA_ARRAY(struct pta_lane *) lanes;

@@ -109,7 +109,8 @@ static void settle_clock(struct pta_builder *builder)
         if (!config->reference_tsc)
             config->reference_tsc = pta_builder_tsc(builder, record->time);
     if (config->tsc && !config->tsc_hz)
-        note(builder, "give it with --tsc-hz", "the TSC's rate is unknown, so calls have no durations");
+        note(builder, "give it with --tsc-hz",
+             "the TSC's rate is unknown, so calls have no durations");
 }
 
 static bool is_shared(const struct pta_lane *lane)

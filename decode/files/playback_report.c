@@ -5,6 +5,7 @@
 #include "decode/base/util.h"
 #include "decode/files/stage.h"
 
+#define MIN_BATCH (64 * PTA_KIB)
 #define MAX_BATCH (64 * PTA_MIB)
 #define MAX_PLACES 65536
 #define MAX_PROFILE_SIZE (48 * PTA_MIB)
@@ -17,30 +18,33 @@ struct place {
 struct feeding {
     struct pta_stage *stage;
     struct pta_stream *stream;
-    struct pta_buffer batch; /* several cores need much at once, in one piece */
-    size_t batch_size;       /* 0 to feed each piece as it lies */
+    /* Each feed has a cost of its own, and several cores need much at once. */
+    struct pta_buffer batch;
+    size_t batch_size; /* a piece this large is fed as it lies */
     uint64_t fed, faults;
     PTA_ARRAY(struct place) places;
 };
 
-static void note_unmapped(struct pta_stage *stage, uint64_t address)
+static void note_missing_code(struct pta_stage *stage, uint64_t address, uint64_t position)
 {
+    struct pta_recording *recording = stage->playback->recording;
     struct pta_region region;
-    struct pta_error note;
     bool is_mapped = pta_space_find(stage->space, address, UINT64_MAX, &region);
-    /* The modules explain a file that can't be read. */
-    if (is_mapped && region.module)
+    /* The modules explain a file that can't be read, and one example does for the rest. */
+    if ((is_mapped && region.module) || recording->has_unknown_code)
         return;
-    if (is_mapped)
-        pta_fail(&note, ENOENT, "it is shown as gaps",
-                 "generated code ran, whose bytes were not recorded");
-    else
-        pta_fail(&note, ENOENT,
-                 "name its file in the bundle or, for a raw trace, with --elf FILE:BIAS",
-                 "code ran at %#" PRIx64 ", where no file is known to be mapped", address);
-    if (!stage->playback->recording->has_unknown_code)
-        pta_recording_note(stage->playback->recording, &note);
-    stage->playback->recording->has_unknown_code = true;
+    struct pta_error note;
+    uint64_t offset;
+    const char *name = pta_recording_locate(recording, position, &offset);
+    pta_fail(&note, ENOENT,
+             is_mapped
+                 ? "it is shown as gaps"
+                 : "unless the trace is damaged, add that file to the bundle or give it with --elf",
+             "%s, offset %" PRIu64 ": the trace leads to %#" PRIx64 ", %s", name, offset, address,
+             is_mapped ? "in generated code whose bytes were not recorded"
+                       : "where no known file is mapped");
+    pta_recording_note(recording, &note);
+    recording->has_unknown_code = true;
 }
 
 static void check_faults(struct feeding *feeding)
@@ -49,15 +53,14 @@ static void check_faults(struct feeding *feeding)
     if (fault->count == feeding->faults || !feeding->places.count)
         return;
     feeding->faults = fault->count;
-    if (fault->reason == PTA_GAP_MISSING_CODE)
-        note_unmapped(feeding->stage, fault->address);
-    if (fault->reason != PTA_GAP_DECODE_ERROR)
-        return;
     const struct place *place = &feeding->places.items[feeding->places.count - 1];
     while (place > feeding->places.items && place->fed > fault->offset)
         place--;
-    pta_recording_bad_trace(feeding->stage->playback->recording,
-                            place->position + pta_since(fault->offset, place->fed), fault->cause);
+    uint64_t position = place->position + pta_since(fault->offset, place->fed);
+    if (fault->reason == PTA_GAP_MISSING_CODE)
+        note_missing_code(feeding->stage, fault->address, position);
+    else if (fault->reason == PTA_GAP_DECODE_ERROR)
+        pta_recording_bad_trace(feeding->stage->playback->recording, position, fault->cause);
 }
 
 static int feed(struct feeding *feeding, const void *bytes, size_t size)
@@ -92,7 +95,7 @@ static int take(struct feeding *feeding, const struct pta_piece *piece)
         return -ENOMEM;
     *place = (struct place){ feeding->fed, feeding->stage->source->position };
     feeding->fed += piece->size;
-    if (!feeding->batch_size)
+    if (piece->size >= feeding->batch_size)
         return feed(feeding, piece->bytes, piece->size);
     pta_buffer_add(&feeding->batch, piece->bytes, piece->size);
     return 0;
@@ -130,12 +133,11 @@ static int add_trace(struct pta_stage *stage, struct pta_report *report)
     struct feeding feeding = {
         .stage = stage,
         .stream = pta_stream_open(stage->decoder, &recording->config),
-        .batch_size = jobs > 1 ? pta_min(jobs * PTA_BYTES_PER_THREAD, MAX_BATCH) : 0,
+        .batch_size = jobs > 1 ? pta_min(jobs * PTA_BYTES_PER_THREAD, MAX_BATCH) : MIN_BATCH,
     };
     if (!feeding.stream)
         return -ENOMEM;
-    if (feeding.batch_size)
-        pta_buffer_room(&feeding.batch, feeding.batch_size);
+    pta_buffer_room(&feeding.batch, feeding.batch_size);
 
     bool is_whole = !recording->is_snapshot && !has_losses(thread);
     uint64_t running_ns = recording->has_switches

@@ -138,16 +138,23 @@ void pta_recording_damage(struct pta_recording *recording, const char *name, uin
     pta_recording_note(recording, &note);
 }
 
+const char *pta_recording_locate(const struct pta_recording *recording, uint64_t position,
+                                 uint64_t *offset)
+{
+    const uint8_t *byte = NULL;
+    position = pta_min(position, recording->tape.size - 1);
+    if (recording->tape.size)
+        pta_tape_peek(&recording->tape, &(struct pta_pager){ 0 }, position, position + 1, &byte);
+    pta_array_each (input, &recording->inputs)
+        if ((*offset = (uintptr_t)byte - (uintptr_t)input->bytes) < input->size)
+            return input->name;
+    *offset = position;
+    return "the trace";
+}
+
 void pta_recording_bad_trace(struct pta_recording *recording, uint64_t position, const char *what)
 {
-    if (!recording->tape.size)
-        return;
-    const uint8_t *byte;
-    position = pta_min(position, recording->tape.size - 1);
-    pta_tape_peek(&recording->tape, &(struct pta_pager){ 0 }, position, position + 1, &byte);
-    pta_array_each (input, &recording->inputs) {
-        uint64_t offset = (uintptr_t)byte - (uintptr_t)input->bytes;
-        if (offset < input->size)
-            pta_recording_damage(recording, input->name, offset, what);
-    }
+    uint64_t offset;
+    const char *name = pta_recording_locate(recording, position, &offset);
+    pta_recording_damage(recording, name, offset, what);
 }

@@ -130,6 +130,9 @@ void pta_recording_close(struct pta_recording *recording);
 struct pta_pager pta_recording_pager(const struct pta_recording *recording, unsigned granules);
 /* Whether the query's pid and tid admit the thread, and anything of it was recorded. */
 bool pta_thread_is_wanted(const struct pta_recorded_thread *thread, const struct pta_query *query);
+/* The file that holds a position on the tape, and the offset there. */
+const char *pta_recording_locate(const struct pta_recording *recording, uint64_t position,
+                                 uint64_t *offset);
 void pta_recording_note(struct pta_recording *recording, const struct pta_error *note);
 /* Notes that some of a file is unreadable. */
 void pta_recording_damage(struct pta_recording *recording, const char *name, uint64_t offset,

@@ -100,7 +100,8 @@ static bool follow_packets(struct slicing *slicing)
     for (bool was_in_user = false; pta_scanner_next(scanner, &packet);
          was_in_user = scanner->in_user) {
         /* No turn ends in user code, so packets are missing or the clock was behind. */
-        bool overran = packet.type == ppt_psbend && was_in_user && turn_is_over(slicing, scanner->clock.tsc);
+        bool overran =
+            packet.type == ppt_psbend && was_in_user && turn_is_over(slicing, scanner->clock.tsc);
         slicing->lost |= packet.type == ppt_ovf || overran;
         if (scanner->in_user && (!was_in_user || overran))
             enter_user(slicing);

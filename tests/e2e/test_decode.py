@@ -1,0 +1,299 @@
+"""The `ptagent decode` command: its formats, filters, refusals and resources."""
+
+import json
+import os
+import pty
+import re
+import shutil
+import subprocess
+
+import perf_files as pf
+import pytest
+from decoding import CALLS_PER_ROUND, RECORDED, decode, perf_script, record, refusal, run
+from harness import LONG, PTAGENT, needs_model, tool, wait_for
+
+ROUNDS = 50
+
+
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory):
+    path = tmp_path_factory.mktemp("recorded") / "perf.data"
+    return path, record(path, ROUNDS, "thread")[0]
+
+
+@pytest.fixture
+def path(recorded):
+    return recorded[0]
+
+
+def on_terminal(*arguments, stdout=None):
+    """What the terminal shows."""
+    ours, theirs = pty.openpty()
+    command = [str(word) for word in (PTAGENT, "decode", *arguments)]
+    with subprocess.Popen(command, stdout=stdout or theirs, stderr=theirs), open(
+        ours, "rb", 0
+    ) as screen:
+        os.close(theirs)
+        shown = b""
+        try:
+            while part := screen.read(65536):
+                shown += part
+        except OSError:
+            pass  # A terminal that nobody holds gives EIO.
+    return shown.decode()
+
+
+@needs_model
+@pytest.mark.parametrize("decoder", ["fast", "libipt"])
+def test_counts_are_the_true_ones(recorded, decoder):
+    decoded = decode(recorded[0], "--decoder", decoder)
+    assert decoded.counts == recorded[1]
+    assert {
+        name: decoded.rows[name]["calls"] / ROUNDS / 2 for name in CALLS_PER_ROUND
+    } == CALLS_PER_ROUND
+    assert decoded.json["program"] == "recorded"
+
+
+@needs_model
+def test_filters_narrow_the_trace(path):
+    everything = decode(path, "--format", "json")
+    assert not everything.json["truncated"]
+    tid = max(everything.threads)
+    assert decode(path, "--tid", tid).rows["work"]["calls"] == ROUNDS
+
+    def calls(*filters):
+        return decode(path, "--format", "json", "--tid", tid, *filters).threads[tid]["samples"]
+
+    assert {call["function"] for call in calls("--function", "leaf")} == {"leaf"}
+    assert len(calls("--function", "leaf")) == ROUNDS * CALLS_PER_ROUND["leaf"]
+    assert len(calls("--limit", 5)) == 5
+    assert calls("--min-duration", "2 us") == [
+        call for call in calls() if call["duration_ns"] >= 2000
+    ]
+    middle = calls("--function", "work")[0]["time_ns"] + 5000
+    for call in calls("--from", f"{middle}ns", "--to", f"{middle + 1000}ns"):
+        assert (
+            middle - 1 <= call["time_ns"] + call["duration_ns"] and call["time_ns"] <= middle + 1000
+        )
+    assert list(decode(path, "--sort", "calls", "--limit", 1).rows) == ["leaf"]
+    assert "nothing in the recording" in refusal(path, "--tid", 1)
+
+
+@needs_model
+def test_instructions_can_be_paged(path):
+    def listed(*filters):
+        lines = decode(path, "--format", "instructions", *filters).output.decode().splitlines()
+        return [line for line in lines if not line.startswith("#")]
+
+    assert listed("--skip", 90, "--limit", 10) == listed("--limit", 100)[90:]
+    assert [line.split()[0] for line in listed("--skip", 90, "--limit", 2)] == ["90", "91"]
+
+
+@needs_model
+def test_the_ending_gives_the_format(path, tmp_path):
+    starts = {
+        "a.pb.gz": b"\x1f\x8b",
+        "a.html": b"<!",
+        "a.svg": b"<",
+        "a.perfetto.json": b"{",
+        "a.data": b"PERFILE2",
+    }
+    for name, start in starts.items():
+        assert decode(path, "-o", tmp_path / name).output == b""
+        assert (tmp_path / name).read_bytes().startswith(start)
+    assert sorted(file.name for file in tmp_path.iterdir()) == sorted(starts)
+    assert re.search(
+        rb"main;serve;work(;descend){5};leaf \d+", decode(path, "--format", "folded").output
+    )
+    assert "names no format" in refusal(path, "-o", tmp_path / "a.xyz", status=2)
+    assert "would replace the recording" in refusal(path, "-o", path)
+
+
+@needs_model
+def test_a_terminal_gets_a_table_and_nothing_binary(path):
+    assert re.search(r"^[^{]*\bleaf\b", on_terminal(path))
+    assert '{"schema": 1' in on_terminal(path, "--format", "functions", "--limit", 1)
+    assert "not for a terminal" in on_terminal(path, "--format", "pprof")
+
+
+@needs_model
+def test_a_written_perf_file_is_read_back_by_both_tools(path, tmp_path):
+    tid = min(decode(path, "--format", "json", "--limit", 1).threads)
+    copy = tmp_path / "copy.data"
+    decode(path, "--tid", tid, "-o", copy)
+    original = decode(path, "--tid", tid)
+    assert decode(copy).counts == original.counts
+    assert decode(copy).rows["work"]["total_ns"] == pytest.approx(
+        original.rows["work"]["total_ns"], abs=2
+    )
+    lines = perf_script(tool("perf"), copy, "--itrace=cre", "-F", "comm,tid,flags,addr,sym,ip")
+    assert not [line for line in lines if "trace error" in line]
+    assert sum(line.endswith(" work") and " call " in line for line in lines) == ROUNDS
+
+
+@needs_model
+def test_a_live_window_is_read_by_both_tools(start, tmp_path):
+    host = start([RECORDED, 10**9], model=[], cpu_budget="100%").ready()
+    path = tmp_path / "window.data"
+
+    def anchored_window():
+        status, _, body = host.request("/trace?format=perf")
+        path.write_bytes(body)
+        return status == 200 and {"main", "leaf"} <= decode(path).rows.keys()
+
+    wait_for(anchored_window, "a window with a stack sample")
+    decoded = decode(path)
+    assert decoded.totals["decode_errors"] == decoded.totals["stack_samples"] == 0
+    assert decoded.json["clock"]["start"] is not None
+    lines = perf_script(tool("perf"), path, "--itrace=cr", "-F", "hw:tid,flags,addr,sym,ip")
+    calls = sum(" call " in line for line in lines)
+    assert calls == pytest.approx(decoded.totals["call_instructions"], abs=1)
+
+
+@pytest.mark.parametrize("graph", ["fp", "dwarf"])
+@pytest.mark.parametrize("piped", [False, True])
+def test_perfs_own_stack_samples_become_a_profile(tmp_path, graph, piped):
+    path = tmp_path / "perf.data"
+    options = [
+        "-e",
+        "cpu-clock:u",
+        "-c",
+        2_000_000,
+        "--call-graph",
+        graph,
+        "-o",
+        "-" if piped else path,
+    ]
+    done = run(
+        tool("perf"), "record", "-N", *options, RECORDED, 100_000, env={"HOME": str(tmp_path)}
+    )
+    if done.returncode:
+        pytest.skip("perf record is not permitted here")
+    if piped:
+        path.write_bytes(done.stdout)
+    decoded = decode(path)
+    samples = len(perf_script(tool("perf"), path, "-F", "tid", "-G"))
+    assert (decoded.json["source"], decoded.totals["stack_samples"]) == ("perf", samples)
+    assert decoded.totals["cpu_ns"] == samples * 2_000_000
+    assert decoded.rows["main"]["cpu_total_ns"] > decoded.totals["cpu_ns"] / 2
+    assert decoded.rows["leaf"]["calls"] is None
+    assert b"main;serve;work;descend;descend" in decode(path, "--format", "folded").output
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    path = tmp_path_factory.mktemp("large") / "perf.data"
+    yield path, record(path, 10**9, model=["--max-bytes", "1G" if LONG else "20M"])[0]
+    path.unlink()
+
+
+@needs_model
+def test_several_cores_give_the_result_of_one(large):
+    alone = decode(large[0], "--jobs", 1)
+    assert alone.counts == large[1]
+    assert decode(large[0], "--jobs", 3).output == alone.output
+
+
+@needs_model
+def test_a_terminal_shows_progress_while_output_goes_elsewhere(large):
+    shown = on_terminal(large[0], "--format", "json", "--limit", 1, stdout=subprocess.DEVNULL)
+    assert re.search(r"\rdecoding \[[# ]+\] +\d+%.*\r\x1b\[K", shown)
+
+
+@needs_model
+@pytest.mark.parametrize("jobs", [1, 64])
+def test_memory_stays_bounded(large, tmp_path, jobs):
+    path = large[0]
+    if not LONG:
+        # Zeroes are valid trace, and a hole in a file holds them for nothing.
+        file = pf.PerfFile()
+        file.add_chunk(pf.PSB + b"\x02\x23", 0, 1)
+        data = bytearray(file.as_pipe())
+        size = 300 << 20
+        data[-64:-56] = (24 + size).to_bytes(8, "little")
+        path = tmp_path / "hollow.data"
+        path.write_bytes(data)
+        os.truncate(path, len(data) + size)
+    with subprocess.Popen(
+        [PTAGENT, "decode", path, f"-j{jobs}"], stdout=subprocess.DEVNULL
+    ) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    assert usage.ru_maxrss < 256 * 1024
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "no recording is named"),
+        (["a", "b"], "more than one"),
+        (["a", "--format", "xml"], "functions"),
+        (["a", "--decoder", "slow"], "fast, or libipt"),
+        (["a", "--cpu", "6/85/4/1"], "such as 6/85/7"),
+        (["a", "--elf", "a.out:12x"], "--elf can't be"),
+        (["a", "--jobs", "0"], "--jobs can't be"),
+        (["a", "--symfs", "/nonexistent"], "--symfs can't be"),
+        (["a", "--min-duration", "5", "--format", "json"], "such as 20us"),
+        (["a", "--min-duration", "5ms"], "doesn't apply to the format functions"),
+        (["a", "--time-mult", "5"], "belong together"),
+        (["a", "--limit"], "needs a value"),
+        (["a", "--colour"], "unknown option '--colour'"),
+    ],
+)
+def test_a_wrong_command_line_is_explained(arguments, message):
+    assert message in refusal(*arguments, status=2)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (None, "can't open"),
+        (b"", "is empty"),
+        (b"hello", "neither a perf.data nor"),
+        (b"PERFILE2\x68\0\0\0\0\0\0\0", "cut or damaged in its header"),
+        (pf.PerfFile().as_pipe(), "neither an Intel PT trace nor samples"),
+        (pf.PerfFile().as_pipe() + pf.record(81, bytes(8)), "is compressed"),
+        (b'{"type":\n oops}', "line 2"),
+        (b'{"type": "intel-pt"}', '"cpuInfo" must be an object'),
+    ],
+)
+def test_an_unusable_file_is_explained(tmp_path, content, message):
+    if content is not None:
+        (tmp_path / "file").write_bytes(content)
+    assert message in refusal(tmp_path / "file")
+
+
+def test_a_device_is_not_read_forever():
+    assert "neither a file nor a pipe" in refusal("/dev/zero")
+
+
+@pytest.mark.parametrize(
+    "respell",
+    [
+        lambda text: "\ufeff" + text.replace("\n", "\r\n") + "\r\n",
+        lambda text: text.replace("18446744073709547520", '" 0xFFFFFFFFFFFFF000"'),
+        lambda text: text.replace('"intel-pt"', '"Intel-PT"').replace('"tid": 7', '"tid": "7"'),
+        lambda text: text,
+    ],
+)
+def test_a_bundle_may_be_spelt_in_several_ways(tmp_path, respell):
+    shutil.copy(RECORDED, tmp_path / "my program")
+    entry = int.from_bytes(RECORDED.read_bytes()[24:32], "little")
+    ring = pf.Ring(pf.Clock())
+    ring.psb(0x400000 + entry)
+    ring.address(pf.PGD, None)
+    (tmp_path / "7.trace").write_bytes(ring.bytes)
+    module = {"systemPath": "/gone", "file": "my program", "loadAddress": 0x400000}
+    description = {
+        "type": "intel-pt",
+        "cpuInfo": {"vendor": "GenuineIntel", "family": 6, "model": 85, "stepping": 4},
+        "tscPerfZeroConversion": {"timeMult": 1, "timeShift": 1, "timeZero": 2**64 - 4096},
+        "processes": [
+            {"pid": 7, "threads": [{"tid": 7, "iptTrace": "7.trace"}], "modules": [module]}
+        ],
+    }
+    (tmp_path / "trace.json").write_bytes(respell(json.dumps(description, indent=1)).encode())
+    decoded = decode(tmp_path, "--format", "json")
+    assert decoded.json["clock"]["tsc_hz"] == 2 * 10**9
+    first = decoded.threads[7]["samples"][0]
+    assert (first["function"], first["module"]) == ("_start", "my program")

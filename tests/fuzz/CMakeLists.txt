@@ -1,0 +1,28 @@
+# fuzz_NAME.c is a libFuzzer target, which ./run builds with clang. In any other build it becomes a
+# test that replays cases/NAME.
+option(PTAGENT_FUZZ "Link the fuzz targets with libFuzzer" OFF)
+
+add_library(fuzz_support STATIC support.c)
+target_link_libraries(fuzz_support PUBLIC pta_agent)
+add_custom_target(fuzzers)
+add_dependencies(unit_tests fuzzers)
+
+file(GLOB sources CONFIGURE_DEPENDS fuzz_*.c)
+foreach(source IN LISTS sources)
+  get_filename_component(target ${source} NAME_WE)
+  string(REPLACE fuzz_ "" name ${target})
+  add_executable(${target} ${source})
+  target_link_libraries(${target} fuzz_support)
+  set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/fuzz)
+  add_dependencies(fuzzers ${target})
+  if(PTAGENT_FUZZ)
+    target_link_options(${target} PRIVATE -fsanitize=fuzzer)
+  else()
+    target_sources(${target} PRIVATE replay.c)
+    file(GLOB cases CONFIGURE_DEPENDS cases/${name}/*)
+    if(cases)
+      add_test(NAME ${target} COMMAND ${target} ${cases})
+      set_tests_properties(${target} PROPERTIES TIMEOUT 120)
+    endif()
+  endif()
+endforeach()
