@@ -1,6 +1,7 @@
 #include "decode/symbols/inlining.h"
 
 #include <dwarf.h>
+#include <errno.h>
 #include <setjmp.h>
 #include <string.h>
 
@@ -31,17 +32,35 @@ static __attribute__((noreturn)) void leave_libdw(void)
     longjmp(*escape, 1);
 }
 
+/* libdw's small hash tables crash instead of calling the handler. */
+static bool has_headroom(void)
+{
+    void *volatile headroom = malloc(HEADROOM);
+    bool has_it = headroom;
+    free(headroom);
+    return has_it;
+}
+
+/* A unit's hash table is made on its first use, and grows as its DIEs are read. */
+static bool enter_unit(const struct job *job, const struct pta_dwarf_unit *unit, Dwarf_Die *die)
+{
+    if (!unit->is_indexed && !has_headroom())
+        leave_libdw();
+    errno = 0;
+    bool exists = dwarf_offdie(job->dwarf->libdw, unit->offset, die);
+    if (errno == ENOMEM)
+        leave_libdw();
+    return exists;
+}
+
 static bool run_guarded(void (*work)(struct job *), struct job *job)
 {
     jmp_buf place;
 
     if (!(job->dwarf = pta_dwarf_open(job->module)))
         return false;
-    /* Its small hash tables assert instead of calling the handler. */
-    void *volatile headroom = malloc(HEADROOM);
-    if (!headroom)
+    if (!has_headroom())
         return false;
-    free(headroom);
     dwarf_new_oom_handler(job->dwarf->libdw, leave_libdw);
     if (job->dwarf->shared)
         dwarf_new_oom_handler(job->dwarf->shared, leave_libdw);
@@ -108,7 +127,7 @@ static void index_units(struct job *job)
         if (!unit)
             break;
         *unit = (struct pta_dwarf_unit){ .offset = at + header_size };
-        if (dwarf_offdie(dwarf->libdw, unit->offset, &die))
+        if (enter_unit(job, unit, &die))
             add_ranges(&dwarf->unit_ranges, &die, dwarf->units.count - 1);
         if (!pta_dwarf_charge(job->module, UNIT_BYTES))
             break;
@@ -210,7 +229,7 @@ static void find_frames(struct job *job)
     index_units(job);
     const struct pta_dwarf_range *range = range_at(&job->dwarf->unit_ranges, job->address);
     struct pta_dwarf_unit *unit = range ? &job->dwarf->units.items[range->item] : NULL;
-    if (!unit || !dwarf_offdie(job->dwarf->libdw, unit->offset, &unit_die))
+    if (!unit || !enter_unit(job, unit, &unit_die))
         return;
     if (!unit->is_indexed)
         index_unit(job, unit, &unit_die);
@@ -250,7 +269,7 @@ static void find_inlined(struct job *job)
     Dwarf_Die die;
     index_units(job);
     pta_array_each (unit, &job->dwarf->units)
-        if (!job->found && dwarf_offdie(job->dwarf->libdw, unit->offset, &die))
+        if (!job->found && enter_unit(job, unit, &die))
             visit_tree(&die, check_inlined, job, 0);
 }
 

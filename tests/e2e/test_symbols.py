@@ -51,7 +51,7 @@ def build_program(folder, *flags):
 def test_inlined_cpp_function_is_in_the_profile(start, tmp_path):
     host = start(build_program(tmp_path, "-g")).ready()
     wait_for_stacks(host, "net::parse", 5)
-    assert ";mix " in host.get("/profile?format=folded&seconds=0.3").decode()
+    wait_for(lambda: b";mix " in host.get("/profile?format=folded&seconds=0.3"), "inlined frames")
 
 
 def test_stripped_library_is_named_in_status_until_it_has_a_debug_file(start, tmp_path):
