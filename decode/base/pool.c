@@ -30,7 +30,7 @@ static void *store(struct pta_pool *pool, const void *bytes, size_t size)
     return copy;
 }
 
-uint32_t pta_pool_add(struct pta_pool *pool, const void *bytes, size_t size)
+static uint32_t find_or_add(struct pta_pool *pool, const void *bytes, size_t size)
 {
     uint64_t key = XXH3_64bits(bytes, size);
     for (uint32_t id; (id = (uint32_t)pta_map_get(&pool->ids, key)); key++) {
@@ -46,6 +46,13 @@ uint32_t pta_pool_add(struct pta_pool *pool, const void *bytes, size_t size)
         return 0;
     pool->items.items[pool->items.count++] = (struct pta_pool_item){ copy, size };
     return (uint32_t)id;
+}
+
+uint32_t pta_pool_add(struct pta_pool *pool, const void *bytes, size_t size)
+{
+    uint32_t id = find_or_add(pool, bytes, size);
+    pool->failures += !id;
+    return id;
 }
 
 size_t pta_pool_size(const struct pta_pool *pool)

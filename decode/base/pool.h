@@ -16,6 +16,7 @@ struct pta_pool {
     struct pta_map ids; /* by hash */
     char *room;
     size_t room_size, stored;
+    size_t failures; /* adds that returned 0 */
 };
 
 /* The number of these bytes, new or known; 0 if memory is short. */

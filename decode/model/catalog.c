@@ -111,6 +111,12 @@ uint32_t pta_catalog_import_frame(struct pta_catalog *to, const struct pta_catal
     return pta_catalog_add_frame(to, &copy);
 }
 
+size_t pta_catalog_failures(const struct pta_catalog *catalog)
+{
+    return catalog->texts.failures + catalog->images.failures + catalog->functions.failures +
+           catalog->frames.failures;
+}
+
 size_t pta_catalog_size(const struct pta_catalog *catalog)
 {
     return pta_pool_size(&catalog->texts) + pta_pool_size(&catalog->images) +

@@ -59,5 +59,7 @@ uint32_t pta_catalog_import_function(struct pta_catalog *to, const struct pta_ca
 uint32_t pta_catalog_import_frame(struct pta_catalog *to, const struct pta_catalog *from,
                                   uint32_t frame);
 
+/* Grows whenever something became unknown for want of memory. */
+size_t pta_catalog_failures(const struct pta_catalog *catalog);
 size_t pta_catalog_size(const struct pta_catalog *catalog);
 void pta_catalog_free(struct pta_catalog *catalog);

@@ -135,9 +135,11 @@ int pta_report_merge(struct pta_report *to, const struct pta_report *from,
     to->to_tsc = pta_max(to->to_tsc, from->to_tsc);
     for (size_t i = 0; i < PTA_TOTAL_COUNT; i++)
         to->totals[i] += from->totals[i];
+    size_t failures = pta_catalog_failures(to->catalog);
     int functions = parts & PTA_REPORT_FUNCTIONS ? merge_functions(to, from) : 0;
     int stacks = parts & PTA_REPORT_STACKS ? merge_stacks(to, from) : 0;
-    return functions < 0 ? functions : stacks;
+    return functions < 0 || stacks < 0 || failures != pta_catalog_failures(to->catalog) ? -ENOMEM
+                                                                                        : 0;
 }
 
 static int by_value(const void *a, const void *b)
