@@ -37,12 +37,12 @@ static int open_cursor(struct pta_gathered *data, struct pta_backend *backend,
 
 /* The page explains the source, and shows counters, if it can have them. */
 static int add_for_page(struct pta_gathered *data, struct pta_backend *backend, const char *key,
-                        const char *route)
+                        const char *route, struct pta_error *error)
 {
     if (!data->input.report || !data->input.cursor)
         return 0;
-    struct pta_error ignored;
-    return add_answer(data, backend, key, route, json_object(), &ignored) == -EAGAIN ? -EAGAIN : 0;
+    int result = add_answer(data, backend, key, route, json_object(), error);
+    return result == -EAGAIN || result == -ENOMEM ? result : 0;
 }
 
 enum step {
@@ -76,8 +76,8 @@ static int take_step(struct pta_gathered *data, struct pta_backend *backend,
         return backend->read_recording(backend, &query, &data->recording, error);
     }
     if (step == STATUS)
-        return add_for_page(data, backend, "status", "GET /status");
-    return step == COUNTERS ? add_for_page(data, backend, "counters", "GET /counters") : 0;
+        return add_for_page(data, backend, "status", "GET /status", error);
+    return step == COUNTERS ? add_for_page(data, backend, "counters", "GET /counters", error) : 0;
 }
 
 int pta_gather(struct pta_gathered *data, struct pta_backend *backend,

@@ -38,10 +38,10 @@ function showStatus({ program, source, coverage, totals, cost, reasons = [], unn
     processes.length > 1 && fact(processes.length, "processes"),
     cost && fact(percentText(cost.cpu_share), "of a core for the agent"),
   );
-  const note = (label, text, remedy) => element("p", {}, element("b", {}, label), ` ${text}.`, remedy && ` To change that, ${remedy}.`);
+  const note = (label, text, remedy) => element("p", {}, element("b", {}, label), ` ${text}.`, remedy && ` Remedy: ${remedy}.`);
   replaceContent(
     $("reasons"),
-    reasons.map((reason) => note(`Without ${names[reason.source]}:`, reason.cause, reason.remedy)),
+    reasons.map((reason) => note(`Without ${names[reason.source]}`, `because ${reason.cause}`, reason.remedy)),
     unnamed?.share > 0.05 && note("Missing names:", `${percentText(unnamed.share)} of the samples are in code without symbols`, unnamed.remedy),
   );
 }

@@ -53,7 +53,8 @@ const functions = (() => {
   }
 
   function columnsOf(rows) {
-    const cpu = report.totals.cpu_ns || report.functions.reduce((sum, row) => sum + row.cpu_self_ns, 0) || 1;
+    const listed = report.functions.reduce((sum, row) => sum + row.cpu_self_ns, 0);
+    const cpu = (report.truncated && report.totals.cpu_ns + report.totals.agent_cpu_ns) || listed || 1;
     const figure = (title, key, text, hint) => ({ title, key, hint, cell: (row) => text(row[key]) });
     const unknown = "a dash where calls cut by a window's edge could change it";
     const figures = [

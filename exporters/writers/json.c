@@ -42,8 +42,12 @@ static json_t *labels_of(const struct pta_origin *origin)
 {
     json_t *labels = json_object();
     struct pta_label label;
-    for (const char *rest = origin->labels; labels && pta_next_label(&rest, &label);)
-        json_object_set_new(labels, label.name, pta_json_text(label.value));
+    for (const char *rest = origin->labels; pta_next_label(&rest, &label);) {
+        if (json_object_set_new(labels, label.name, pta_json_text(label.value)) != 0) {
+            json_decref(labels);
+            return NULL;
+        }
+    }
     return labels;
 }
 

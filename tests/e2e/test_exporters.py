@@ -229,6 +229,26 @@ def test_metrics_answer_among_idle_slow_vanishing_and_oversized_clients(start):
     assert (status, errors) == (0, "")
 
 
+@pytest.mark.parametrize(
+    "path",
+    ["/metrics", "/status", "/functions", "/functions?format=table", "/captures/1?limit=0"]
+    + [f"/trace?limit=0&format={name}" for name in ("json", "perfetto", "pftrace")]
+    + [f"/profile?format={name}" for name in ("folded", "pprof", "svg", "tree", "html")],
+)
+def test_short_of_memory_an_answer_is_right_or_fails(synthetic, public, path):
+    expected = synthetic(calls=20, functions=3).get(path)
+    agent = synthetic(calls=20, functions=3, under=["env", f"LD_PRELOAD={public}/libscarce_memory.so"])
+    outcomes = set()
+    for _ in range(150):
+        try:
+            status, _, body = agent.request(path)
+        except (OSError, http.client.HTTPException):
+            status = None
+        assert status in (None, 503) or body == expected
+        outcomes.add(status == 200)
+    assert outcomes == {True, False}
+
+
 def status_as(user, *words):
     command = [tool("curl"), "-s", "--noproxy", "*", "-o", "/dev/null", "-w", "%{http_code}", *words]
     return int(run(*command, user=user, group=user, extra_groups=[]))

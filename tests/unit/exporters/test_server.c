@@ -452,6 +452,23 @@ static void stops_in_the_middle_of_answers_and_starts_again(void **state)
     }
 }
 
+static void sleeps_once_its_clients_have_gone(void **state)
+{
+    (void)state;
+    start();
+    assert_int_equal(ask("GET /trace"), 200);
+    clockid_t cpu_clock;
+    assert_int_equal(pthread_getcpuclockid(agent->http_thread, &cpu_clock), 0);
+    uint64_t before;
+    int tries = 0;
+    do { /* longer than any of the server's own timers */
+        assert_in_range(tries++, 0, 10);
+        usleep(100000);
+        before = pta_clock_ns(cpu_clock);
+        usleep(2200000);
+    } while (pta_clock_ns(cpu_clock) != before);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -471,6 +488,7 @@ int main(void)
         TEST(idle_and_half_sent_requests_give_way),
         TEST(two_hundred_requests_at_once_are_all_answered),
         TEST(readers_that_stall_cost_little_and_give_way),
+        TEST(sleeps_once_its_clients_have_gone),
         TEST(work_for_a_vanished_client_stops),
         TEST(stops_in_the_middle_of_answers_and_starts_again),
     };
