@@ -24,7 +24,7 @@ enum lane {
 #define LANE_WIDTH 4
 
 struct pta_answer {
-    LIST_ENTRY(pta_answer) link;
+    struct pta_answer *next;
     struct pta_client *client; /* NULL once abandoned */
     bool submitted;            /* the task is the decode thread's */
     bool admitted;             /* it has a place in its lane */
@@ -57,7 +57,7 @@ int pta_answer_start(struct pta_client *client, json_t *parameters, const struct
     struct pta_server *server = client->server;
     size_t count = 0;
     struct pta_answer *answer;
-    LIST_FOREACH (answer, &server->answers, link)
+    for (answer = server->answers; answer; answer = answer->next)
         count++;
     answer = count < MAX_ANSWERS ? calloc(1, sizeof *answer) : NULL;
     if (!answer) {
@@ -78,7 +78,8 @@ int pta_answer_start(struct pta_client *client, json_t *parameters, const struct
             pta_request_accepts_gzip(client) && !(ask->format && ask->format->is_compressed),
         .stage = client->route->kind == PTA_ROUTE_COMING ? PTA_TASK_MARKING : PTA_TASK_READY,
     };
-    LIST_INSERT_HEAD(&server->answers, answer, link);
+    answer->next = server->answers;
+    server->answers = answer;
     client->answer = answer;
     pta_client_suspend(client);
     if (!is_queued(answer))
@@ -152,15 +153,16 @@ void pta_answer_abandon(struct pta_answer *answer)
     atomic_store(&answer->task.abandoned, true);
 }
 
-static void free_answer(struct pta_answer *answer)
+static void remove_answer(struct pta_answer **place)
 {
-    LIST_REMOVE(answer, link);
+    struct pta_answer *answer = *place;
+    *place = answer->next;
     pta_task_release(&answer->task);
     pta_buffer_free(&answer->sending);
     free(answer);
 }
 
-/* False if that was its end. */
+/* False if it has ended and can be freed. */
 static bool take_back(struct pta_answer *answer, uint64_t now)
 {
     if (answer->submitted && atomic_load(&answer->task.returned)) {
@@ -175,7 +177,6 @@ static bool take_back(struct pta_answer *answer, uint64_t now)
         submit(answer); /* to close its cursor */
         return true;
     }
-    free_answer(answer);
     return false;
 }
 
@@ -183,7 +184,7 @@ static bool take_back(struct pta_answer *answer, uint64_t now)
 static void make_way(struct pta_server *server, enum lane lane, uint64_t now)
 {
     struct pta_answer *answer, *stalled = NULL;
-    LIST_FOREACH (answer, &server->answers, link) {
+    for (answer = server->answers; answer; answer = answer->next) {
         if (!answer->admitted || lane_of(answer) != lane)
             continue;
         if (!answer->client || answer->client->dismissed)
@@ -226,15 +227,17 @@ uint64_t pta_answers_tend(struct pta_server *server)
     uint64_t now = pta_now_ns();
     unsigned admitted[LANE_COUNT] = { 0 };
     bool waiting[LANE_COUNT] = { false };
-    for (struct pta_answer *answer = LIST_FIRST(&server->answers), *next; answer; answer = next) {
-        next = LIST_NEXT(answer, link);
-        check_presence(answer, now);
-        if (take_back(answer, now))
-            admitted[lane_of(answer)] += answer->admitted;
+    for (struct pta_answer **place = &server->answers; *place;) {
+        check_presence(*place, now);
+        if (take_back(*place, now)) {
+            admitted[lane_of(*place)] += (*place)->admitted;
+            place = &(*place)->next;
+        } else {
+            remove_answer(place);
+        }
     }
     /* The newest go first, so that a backlog of stuck clients doesn't hold up the next user. */
-    struct pta_answer *answer;
-    LIST_FOREACH (answer, &server->answers, link) {
+    for (struct pta_answer *answer = server->answers; answer; answer = answer->next) {
         if (!is_queued(answer) || !keep_waiting(answer, now))
             continue;
         if (admitted[lane_of(answer)] == LANE_WIDTH) {
@@ -248,15 +251,13 @@ uint64_t pta_answers_tend(struct pta_server *server)
     for (enum lane lane = 0; lane < LANE_COUNT; lane++)
         if (waiting[lane])
             make_way(server, lane, now);
-    if (LIST_EMPTY(&server->answers))
+    if (!server->answers)
         return UINT64_MAX;
     return waiting[CALLS] || waiting[DATA] ? STALL_NS / 16 : STALL_NS;
 }
 
 void pta_answers_free(struct pta_server *server)
 {
-    for (struct pta_answer *answer = LIST_FIRST(&server->answers), *next; answer; answer = next) {
-        next = LIST_NEXT(answer, link);
-        free_answer(answer);
-    }
+    while (server->answers)
+        remove_answer(&server->answers);
 }

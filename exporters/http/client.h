@@ -33,7 +33,7 @@ struct pta_server {
     unsigned client_count, client_limit;
     uint64_t accept_after_ns;
     bool has_resumed;                /* libmicrohttpd must run, though no descriptor says so */
-    LIST_HEAD(, pta_answer) answers; /* the newest first */
+    struct pta_answer *answers; /* the newest first */
 };
 
 void pta_client_suspend(struct pta_client *client);

@@ -89,8 +89,9 @@ static void measure(uint16_t port, const struct size *size, const struct route *
         runs[i] = fetch(port, route, false);
     qsort(runs, RUNS, sizeof *runs, by_time);
     double ns = (double)runs[RUNS / 2].ns;
+    uint64_t heap_kib = first.heap / PTA_KIB;
     printf("%-33s %-37s %9.2f %11lu %9lu", route->path, route->header, ns / 1e6, first.bytes,
-           first.heap / PTA_KIB);
+           heap_kib);
     if (route->has_all_calls)
         printf(" %10.1f", (double)size->calls / ns * 1e3);
     putchar('\n');
