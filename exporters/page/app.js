@@ -36,14 +36,29 @@ function showStatus({ program, source, coverage, totals, cost, reasons = [], unn
     coverage != null && fact(coverage > 0 && coverage < 0.001 ? "<0.1%" : percentText(coverage), "PT coverage", "The share of running time whose calls were decoded"),
     totals && fact(countText(totals.stack_samples), "samples"),
     processes.length > 1 && fact(processes.length, "processes"),
-    cost && fact(percentText(cost.cpu_share), "of a core for the agent"),
+    cost && fact(percentText(cost.cpu_share), "agent CPU", "The agent's cost, as a share of one core"),
   );
-  const note = (label, text, remedy) => element("p", {}, element("b", {}, label), ` ${text}.`, remedy && ` Remedy: ${remedy}.`);
-  replaceContent(
-    $("reasons"),
-    reasons.map((reason) => note(`Without ${names[reason.source]}`, `because ${reason.cause}`, reason.remedy)),
-    unnamed?.share > 0.05 && note("Missing names:", `${percentText(unnamed.share)} of the samples are in code without symbols`, unnamed.remedy),
-  );
+  showNotes([
+    ...reasons.map(({ source, cause, remedy }) => [`Why not ${names[source]}:`, cause, [remedy]]),
+    unnamed?.share > 0.05 && [
+      "Missing names:",
+      `${percentText(unnamed.share)} of the samples are in code without symbols`,
+      [unnamed.remedy, ...unnamed.files.map((file) => file.cause)],
+    ],
+  ].filter(Boolean));
+}
+
+// A note is [label, cause, lines of remedy]. Those that the user opened stay open.
+function showNotes(notes) {
+  const opened = [...$("reasons").querySelectorAll("[open] b")].map((label) => label.textContent);
+  const note = ([label, cause, lines]) =>
+    element(
+      "details",
+      { open: opened.includes(label) },
+      element("summary", {}, element("b", {}, label), ` ${cause}. `, element("u", {}, "Remedy")),
+      lines.map((line) => element("p", {}, line)),
+    );
+  if (!$("reasons").querySelector(":focus-visible")) $("reasons").replaceChildren(...notes.map(note));
 }
 
 // Requests are paid from the agent's CPU budget: slow answers are asked for less often, and a

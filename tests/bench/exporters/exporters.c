@@ -88,10 +88,10 @@ static void measure(uint16_t port, const struct size *size, const struct route *
     for (size_t i = 0; i < RUNS; i++)
         runs[i] = fetch(port, route, false);
     qsort(runs, RUNS, sizeof *runs, by_time);
-    double ns = (double)runs[RUNS / 2].ns;
-    uint64_t heap_kib = first.heap / PTA_KIB;
+    const struct result *median = &runs[RUNS / 2];
+    double ns = (double)median->ns;
     printf("%-33s %-37s %9.2f %11lu %9lu", route->path, route->header, ns / 1e6, first.bytes,
-           heap_kib);
+           first.heap / PTA_KIB);
     if (route->has_all_calls)
         printf(" %10.1f", (double)size->calls / ns * 1e3);
     putchar('\n');

@@ -90,7 +90,7 @@ const scenarios = {
     await page.fill("#token", token);
     await page.keyboard.press("Enter");
     await shows(page, ".badge", "stack samples");
-    await shows(page, "#reasons", "Without Intel PT");
+    await shows(page, "#reasons", "Why not Intel PT");
     await useFlameGraph(page, name);
     await useTimeline(page, "No calls are traced");
     await useTable(page, name);
