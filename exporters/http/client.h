@@ -32,7 +32,7 @@ struct pta_server {
     LIST_HEAD(, pta_client) clients;
     unsigned client_count, client_limit;
     uint64_t accept_after_ns;
-    bool has_resumed;                /* libmicrohttpd must run, though no descriptor says so */
+    bool has_resumed;           /* libmicrohttpd must run, though no descriptor says so */
     struct pta_answer *answers; /* the newest first */
 };
 

@@ -61,7 +61,7 @@ enum MHD_Result pta_reply(struct pta_client *client, unsigned status, struct MHD
         { "Content-Encoding", gzipped ? "gzip" : NULL },
         { "Cache-Control", "no-store" },
         { "X-Content-Type-Options", "nosniff" },
-        { "Content-Security-Policy", strstr(content_type, "ml") ? POLICY : NULL }, /* HTML, XML */
+        { "Content-Security-Policy", POLICY },
         { "WWW-Authenticate", status == MHD_HTTP_UNAUTHORIZED ? "Bearer" : NULL },
         { "Retry-After", status == MHD_HTTP_SERVICE_UNAVAILABLE ? "1" : NULL },
     };
