@@ -15,7 +15,8 @@ function showError(error, isFromUpdate) {
   document.querySelector("main").hidden = needsToken;
   if (needsToken) $("token").focus();
   $("error").hidden = !error || (needsToken && !token);
-  if (error) $("error").replaceChildren(element("b", {}, error.message), error.remedy ? `: ${error.remedy}` : "");
+  const remedy = error?.remedy && !needsToken ? `: ${error.remedy}` : "";
+  if (error) $("error").replaceChildren(element("b", {}, error.message), remedy);
 }
 
 // For what the user asked for. Its failure stays in view until they do something else.

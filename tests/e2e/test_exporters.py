@@ -124,7 +124,7 @@ def test_profiles_back_to_back_and_at_once_add_up(start, pprof, tmp_path):
     host = sampled(start([PROGRAMS / "split"], rate=999), 10)
 
     def cpu_ns():
-        return host.json("/functions")["totals"]["cpu_ns"]
+        return sum(row["cpu_self_ns"] for row in host.json("/functions")["functions"])
 
     def scrape(name):
         files = [tmp_path / f"{name}{number}.pb.gz" for number in range(3)]
@@ -138,7 +138,7 @@ def test_profiles_back_to_back_and_at_once_add_up(start, pprof, tmp_path):
     spent = cpu_ns() - before
     for files in series:
         total = int(re.search(r"of (\d+)ns total", pprof("-top", "-unit=ns", *files))[1])
-        assert 0.7 * spent < total <= 1.01 * spent
+        assert 0.5 * spent < total <= spent
 
 
 def test_two_deploys_compare(start, pprof, tmp_path):

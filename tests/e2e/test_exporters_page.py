@@ -4,7 +4,7 @@ import os
 import subprocess
 
 import pytest
-from harness import PROGRAMS, ROOT, needs_model, tool, wait_for
+from harness import PROGRAMS, ROOT, free_port, needs_model, tool, wait_for
 
 BROWSER = ROOT / "tests/e2e/browser"
 SPEEDSCOPE = BROWSER / "node_modules/speedscope/dist/release/index.html"
@@ -33,8 +33,8 @@ def worked(start):
         host.tell("")
 
         def has_figure():
-            rows = host.json("/functions")["functions"]
-            return any(row["function"] == FUNCTION and row[figure] and row["cpu_total_ns"] for row in rows)
+            rows = [row for row in host.json("/functions")["functions"] if row["function"] == FUNCTION]
+            return rows and rows[0][figure] and rows[0]["cpu_total_ns"] > 200e6
 
         wait_for(has_figure, f"{figure} of {FUNCTION}")
         return host
@@ -55,6 +55,12 @@ def test_the_page_asks_for_a_token_and_shows_samples(worked, tmp_path):
     token.write_text("s3cr+t/=\n")
     host = worked("cpu_total_ns", token_file=token)
     drive("sampled", host.url, FUNCTION, "s3cr+t/=")
+
+
+def test_the_page_loads_where_a_token_is_required_and_says_when_the_program_ends(start, tmp_path):
+    token, port = tmp_path / "token", free_port()
+    token.write_text("s3cr+t/=")
+    host = start([PROGRAMS / "burst"], port=port, listen=f"0.0.0.0:{port}", token_file=token).ready()
     drive("ended", host.url, "s3cr+t/=", host.pid)
 
 

@@ -108,6 +108,8 @@ const scenarios = {
   },
 
   async ended(page) {
+    assert.equal((await page.goto(url)).status(), 401);
+    await page.locator("#token").waitFor();
     await page.goto(`${url}/#token=${words[0]}`);
     await page.locator(".badge").waitFor();
     assert.ok(!page.url().includes(words[0]));
