@@ -194,5 +194,7 @@ int main(int argc, char **argv)
             put("cpu_atom", "cpus", last > 1 ? "1-%ld" : "1", last);
         }
     }
+    /* Debian's default, shown with --deny eacces. */
+    put("..", "perf_event_paranoid", "3");
     return 0;
 }

@@ -47,12 +47,14 @@ static const char *below_pmu_folder(const char *path)
 static long redirect_path(long number, const uint64_t *arguments, int which)
 {
     char path[256], replacement[VKI_PATH_MAX];
-    const char *rest =
-        client_string(path, sizeof path, arguments[which]) ? below_pmu_folder(path) : NULL;
+    if (!client_string(path, sizeof path, arguments[which]))
+        return FOR_THE_KERNEL;
+    const char *rest = below_pmu_folder(path);
+    if (settings.open_error == EACCES && after_prefix(path, "/proc/sys/kernel/perf_event_paranoid"))
+        rest = "/../perf_event_paranoid";
     if (!rest)
         return FOR_THE_KERNEL;
-    VG_(snprintf)
-    (replacement, sizeof replacement, "%s/sysfs/%s%s", VG_(libdir), profile.name, rest);
+    VG_(snprintf)(replacement, sizeof replacement, "%s/sysfs/%s%s", VG_(libdir), profile.name, rest);
     uint64_t changed[ARGUMENT_COUNT];
     memcpy(changed, arguments, sizeof changed);
     changed[which] = ADDRESS(replacement);
@@ -152,6 +154,9 @@ static long answer(struct thread *thread, long number, const uint64_t *arguments
     case SYS_pidfd_send_signal:
     case SYS_openat2:
         return kernel_call(number, arguments);
+    /* An invalid `how` changes nothing, and is a way to ask whether memory can be read. */
+    case SYS_rt_sigprocmask:
+        return arguments[1] && (uint32_t)arguments[0] > VKI_SIG_SETMASK ? kernel_call(number, arguments) : FOR_THE_KERNEL;
     case SYS_epoll_pwait2:
         return -ENOSYS;
     default:
