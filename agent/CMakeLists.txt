@@ -38,6 +38,7 @@ foreach(library_and_folder stub:stub core:runtime)
   list(POP_FRONT parts library folder)
   set(exports ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/exports.map)
   target_link_options(${library} PRIVATE
-                      LINKER:--version-script=${exports},-z,now,-z,defs,--as-needed,--gc-sections)
+                      LINKER:--version-script=${exports}
+                      LINKER:-z,now,-z,defs,-z,noexecstack,--as-needed,--gc-sections)
   set_target_properties(${library} PROPERTIES LINK_DEPENDS ${exports})
 endforeach()

@@ -121,7 +121,7 @@ static void wait_for_bell(uint64_t duration, bool may_hurry)
 
 static bool has_work(void)
 {
-    switch (shared->stop) {
+    switch (atomic_load(&shared->stop)) {
     case PTA_RUN:
         return true;
     case PTA_STOP_PAUSE:

@@ -61,7 +61,8 @@ bool pta_load_reset(void);
 /* The decode thread, before anything but the most basic system calls. */
 int pta_sandbox_examine(struct pta_error *error);
 bool pta_sandbox_may_call(long number);
-void pta_sandbox_assume(const struct pta_call_set *deadly); /* NULL: nothing is known */
+void pta_sandbox_assume(
+    const struct pta_call_set *calls); /* the deadly ones; NULL: nothing is known */
 /* Host threads: makes the call that installs a filter, or strict mode if `filter` is NULL. */
 long pta_sandbox_install(const struct sock_fprog *filter, long (*call)(const long *),
                          const long *arguments);

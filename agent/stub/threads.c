@@ -54,7 +54,7 @@ static bool malloc_knows_threads(void)
         size = entry->d_tag == DT_STRSZ ? entry->d_un.d_val : size;
     }
     names += names < object->l_addr ? object->l_addr : 0;
-    return memmem((const void *)names, size, "pthread_", strlen("pthread_"));
+    return names && memmem((const void *)names, size, "pthread_", strlen("pthread_"));
 }
 
 int pta_threads_init(struct pta_error *error)

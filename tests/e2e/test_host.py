@@ -123,7 +123,7 @@ def reasons(run):
 
 PLAIN_CASES = """
     forks_a_thousand_times forks_while_the_agent_loads forks_in_a_constructor
-    works_in_a_forked_child forks_from_a_thread becomes_a_daemon spawns execs
+    works_in_a_forked_child forks_from_a_thread becomes_a_daemon spawns execs clones_by_system_call
     runs_a_child_on_the_same_port ends_main_first ends_at_any_moment
     closes_and_reuses_descriptors closes_a_pipe_after_fork holds_a_lock
     reads_its_signals waits blocks_everything_and_waits claims_every_signal
@@ -160,8 +160,9 @@ def test_exit_does_not_wait_for_a_stalled_client(same, source):
     same("exits_under_a_stalled_client", source, {"stall": stall}, status=42)
 
 
-@every_source
+@native_sources
 def test_closed_standard_descriptors_stay_the_hosts(same, source):
+    """Not on the model: Valgrind takes descriptor 2 for its log when it starts without one."""
     same("starts_without_standard_descriptors", source, status=5)
 
 

@@ -46,7 +46,8 @@ CASE(attaches_itself)
     for (int i = -5; i < rounds(20); i++) {
         if (i == 0)
             read_pages(&mapped, &resident);
-        CHECK(attach(&request) == 0 && attach(&request) == -EALREADY);
+        CHECK(attach(&request) == 0);
+        CHECK(attach(&request) == -EALREADY);
         if (i < 0 || i % 4) {
             await(status, PTA_AGENT_RECORDING);
             burn(5 * PTA_MILLISECOND);

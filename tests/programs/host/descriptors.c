@@ -97,7 +97,10 @@ static void *wait_at(void *barrier)
 
 CASE(has_many_threads_and_few_descriptors)
 {
-    CHECK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ FILES, FILES }) == 0);
+    struct rlimit limit;
+    CHECK(getrlimit(RLIMIT_NOFILE, &limit) == 0);
+    limit.rlim_cur = FILES;
+    CHECK(setrlimit(RLIMIT_NOFILE, &limit) == 0);
     static pthread_t threads[2000];
     static pthread_barrier_t barrier;
     unsigned count = (unsigned)pta_min((unsigned)rounds(2000), PTA_COUNT(threads));

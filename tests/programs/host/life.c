@@ -1,4 +1,5 @@
 #include <dlfcn.h>
+#include <sched.h>
 #include <spawn.h>
 #include <sys/mman.h>
 
@@ -118,6 +119,19 @@ CASE(spawns)
         CHECK(waitpid(child, &status, 0) == child && WEXITSTATUS(status) == 7);
         CHECK(execv("/missing", words) < 0 && errno == ENOENT);
     }
+    work_after();
+}
+
+/* No fork handler runs, so the child inherits a stub that believes in its agent. */
+CASE(clones_by_system_call)
+{
+    work_before();
+    fflush(stdout);
+    pid_t child = (pid_t)syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0);
+    if (child == 0)
+        exit(unshare(CLONE_NEWUSER) != 0 && errno == EINVAL);
+    int status;
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
     work_after();
 }
 
