@@ -8,6 +8,8 @@
 #define PTA_EXIT_USAGE 2
 
 int pta_command_run(int argc, char **argv);
+int pta_command_ps(int argc, char **argv);
+int pta_command_top(int argc, char **argv);
 int pta_command_decode(int argc, char **argv);
 
 /* Prints text from outside with its control characters made visible. */

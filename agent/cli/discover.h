@@ -9,7 +9,8 @@
 #include "decode/model/origin.h"
 
 struct pta_found_agent {
-    pid_t pid, server; /* as the server's PID namespace numbers them */
+    pid_t pid;    /* from pta_discover, as the process itself sees it */
+    pid_t server; /* as the caller sees it */
     uid_t user;
     enum pta_source source;
     char program[64];

@@ -11,6 +11,8 @@ static const struct command {
     int (*run)(int argc, char **argv);
 } commands[] = {
     { "run", "Start a program with the agent", pta_command_run },
+    { "ps", "List the running agents", pta_command_ps },
+    { "top", "Show the hottest functions, live", pta_command_top },
     { "decode", "Decode a recorded trace", pta_command_decode },
 };
 

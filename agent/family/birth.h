@@ -5,7 +5,6 @@
 #pragma once
 
 #include "agent/family/process.h"
-#include "agent/settings/listen.h"
 
 struct pta_metrics;
 
@@ -23,7 +22,8 @@ struct pta_birth {
 
     /* Learnt later; 0 until then. */
     uint64_t family_id;
-    struct pta_listen_address address;  /* where the family has answered */
+    bool was_served;                    /* the family has answered, */
+    _Atomic uint16_t port;              /* at this port, in network order, unless at a path */
     const struct pta_metrics *counters; /* the latest server's, mapped read-only */
 };
 

@@ -1,174 +1,153 @@
+/* The life of a process's place in its family, and the family thread. */
 #include "agent/family/family.h"
 
 #include <errno.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "agent/family/listener.h"
-#include "exporters/formats.h"
-#include "exporters/http/server.h"
-#include "exporters/prometheus/metrics.h"
+#include "agent/core/agent.h"
+#include "agent/family/door.h"
+#include "agent/family/hub.h"
+#include "decode/base/now.h"
 
-struct pta_family {
-    struct pta_backend backend;
-    struct pta_backend *local;
-    struct pta_link *link;
-    struct pta_listen_address address;
-    uid_t owner;
-    int listener;
-    struct pta_server *server;
-    pthread_t thread;
-    pthread_mutex_t lock;
-    struct pta_metrics metrics;
-    struct pta_gauge_share share;
-};
-
-static struct pta_backend *local_of(struct pta_backend *backend)
-{
-    return ((struct pta_family *)backend)->local;
-}
-
-static void submit(struct pta_backend *backend, struct pta_job *job)
-{
-    local_of(backend)->submit(local_of(backend), job);
-}
-
-static bool is_recording(struct pta_backend *backend)
-{
-    return local_of(backend)->is_recording(local_of(backend));
-}
-
-static void with_metrics(struct pta_backend *backend,
-                         void (*use)(const struct pta_metrics *metrics, void *context),
-                         void *context)
-{
-    struct pta_family *family = (struct pta_family *)backend;
-    pthread_mutex_lock(&family->lock);
-    use(&family->metrics, context);
-    pthread_mutex_unlock(&family->lock);
-}
-
-static uint64_t refresh(struct pta_backend *backend, const struct pta_query *query,
-                        bool fresh_window, uint64_t hold_ns, struct pta_timebase *timebase,
-                        uint64_t *now_tsc)
-{
-    struct pta_backend *local = local_of(backend);
-    return local->refresh(local, query, fresh_window, hold_ns, timebase, now_tsc);
-}
-
-static int open_trace(struct pta_backend *backend, const struct pta_query *query,
-                      struct pta_cursor **cursor, struct pta_error *error)
-{
-    return local_of(backend)->open_trace(local_of(backend), query, cursor, error);
-}
-
-static int read_report(struct pta_backend *backend, const struct pta_query *query,
-                       enum pta_report_parts parts, struct pta_report *report,
-                       struct pta_error *error)
-{
-    return local_of(backend)->read_report(local_of(backend), query, parts, report, error);
-}
-
-static int read_recording(struct pta_backend *backend, const struct pta_query *query,
-                          struct pta_buffer *file, struct pta_error *error)
-{
-    return local_of(backend)->read_recording(local_of(backend), query, file, error);
-}
-
-static int call(struct pta_backend *backend, const char *route, const json_t *parameters,
-                json_t **answer, struct pta_error *error)
-{
-    struct pta_family *family = (struct pta_family *)backend;
-    int result = family->local->call(family->local, route, parameters, answer, error);
-    if (result >= 0 && strcmp(route, "GET /status") == 0) {
-        char url[PTA_URL_SIZE];
-        pta_listener_url(&family->address, url);
-        json_object_set_new(*answer, "url", json_string(url));
-    }
-    return result;
-}
+#define SEEK_NS (3 * PTA_SECOND)
+#define LONGEST_RETRY_NS (30 * PTA_SECOND)
+/* Survivors of a server have its counters, so they get the first chance to serve. */
+#define NEWCOMER_NS (20 * PTA_MILLISECOND)
 
 struct pta_family *pta_family_new(struct pta_link *link, struct pta_backend *local)
 {
     struct pta_family *family = calloc(1, sizeof *family);
     if (!family)
         return NULL;
-    family->backend = (struct pta_backend){ .submit = submit,
-                                            .is_recording = is_recording,
-                                            .with_metrics = with_metrics,
-                                            .refresh = refresh,
-                                            .open_trace = open_trace,
-                                            .read_report = read_report,
-                                            .read_recording = read_recording,
-                                            .call = call };
     family->local = local;
     family->link = link;
-    family->address = link->settings.listen;
-    family->owner = geteuid();
-    pthread_mutex_init(&family->lock, NULL);
+    family->self = pta_random_id();
+    family->uplink.fd = -1;
+    pta_routes_init(family);
+    pta_mail_init(&family->mail);
+    pta_board_init(&family->board, &link->birth);
+    pta_archive_init(&family->archive, link->settings.memory_bytes / 8);
+    pta_kin_find(&family->kin, &link->birth, &link->settings.listen);
     return family;
 }
 
-static void *serve(void *server)
+static void give_up_place(struct pta_family *family, bool will_return)
 {
-    pta_server_run(server);
+    if (family->role == PTA_SERVER)
+        pta_hub_close(family, will_return);
+    else
+        pta_unfollow(family);
+}
+
+static void seek_patiently(struct pta_family *family)
+{
+    struct pta_error error = { 0 };
+    bool is_logged = false;
+    for (uint64_t pause_ns = 100 * PTA_MILLISECOND;
+         pta_seek(family, pta_now_ns() + SEEK_NS, &error) < 0 && pta_nap(family, pause_ns);
+         pause_ns = pta_min(2 * pause_ns, LONGEST_RETRY_NS)) {
+        if (error.code && !is_logged)
+            pta_core_log(family->link, "not answering for now: %s; %s", error.cause, error.remedy);
+        is_logged |= error.code != 0;
+    }
+}
+
+static void *hold_place(void *argument)
+{
+    struct pta_family *family = argument;
+    while (!family->is_stopping) {
+        /* An attached agent isn't paused around a change of user, and its sockets keep the old. */
+        if (family->role >= PTA_MEMBER && geteuid() != family->user)
+            give_up_place(family, true);
+        if (family->role == PTA_SERVER)
+            pta_hub_turn(family, -1);
+        else if (family->role == PTA_MEMBER)
+            pta_follow(family, -1);
+        else if (family->role == PTA_JOINING)
+            pta_await_welcome(family, UINT64_MAX);
+        else
+            seek_patiently(family);
+    }
     return NULL;
 }
 
-static void close_server(struct pta_family *family)
+static int prepare(struct pta_family *family, struct pta_error *error)
 {
-    pta_server_free(family->server);
-    family->server = NULL;
-    close(family->listener);
-    pta_listener_remove_file(&family->address);
+    struct pta_catalog catalog = { 0 };
+    struct pta_report own = { .catalog = &catalog };
+    family->local->read_report(family->local, &(struct pta_query){ 0 }, 0, &own, NULL);
+    memcpy(family->program, own.origin.program, sizeof family->program);
+    family->source = own.origin.source;
+    pta_report_clear(&own);
+    pta_catalog_free(&catalog);
+    family->mail.wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (family->mail.wake < 0)
+        return pta_fail(error, EMFILE, "raise ulimit -n", "no descriptor is left for the agent");
+    return 0;
+}
+
+/* Whether a failure is final. One process of the family says why; the others keep quiet. */
+static bool gives_up(struct pta_family *family, int result, struct pta_error *error)
+{
+    bool is_root = family->kin.top.pid == getpid();
+    if (result == -EAGAIN || result == -EBUSY || family->has_estranged_kin ||
+        (family->link->birth.was_served && (!is_root || result == -EADDRINUSE)))
+        return false;
+    if (!is_root && pta_kin_root_lives(&family->kin) && !family->link->attached)
+        error->cause[0] = '\0';
+    return true;
 }
 
 int pta_family_start(struct pta_family *family, struct pta_error *error)
 {
-    const struct pta_settings *settings = &family->link->settings;
-    const struct pta_access_options access = { .token_file = settings->token_file,
-                                               .scrape_token_file = settings->scrape_token_file,
-                                               .is_local = pta_listen_is_local(&settings->listen),
-                                               .owner_uid = family->owner };
-    family->listener = pta_listener_open_or_move(&family->address, error);
-    if (family->listener < 0)
-        return family->listener;
-    family->server = pta_server_new(family->listener, &family->backend, &access, error);
-    if (family->server &&
-        family->link->start_thread(&family->thread, "ptagent-http", serve, family->server) == 0)
+    int result = prepare(family, error);
+    if (result < 0)
+        return result;
+    family->is_stopping = false;
+    if (!family->link->birth.counters && family->kin.top.pid != getpid())
+        family->claim_after_ns = pta_now_ns() + NEWCOMER_NS;
+    result = pta_seek(family, pta_now_ns() + PTA_SECOND / 2, error);
+    if (result < 0 && gives_up(family, result, error))
+        return result;
+    family->has_thread = true;
+    if (family->link->start_thread(&family->thread, "ptagent-family", hold_place, family) == 0)
         return 0;
-    if (family->server)
-        pta_fail(error, EAGAIN, "raise the limit on threads", "can't start the HTTP thread");
-    close_server(family);
-    return -error->code;
-}
-
-void pta_family_publish(struct pta_family *family, const struct pta_report *delta,
-                        const struct pta_readings *readings)
-{
-    pthread_mutex_lock(&family->lock);
-    pta_metrics_absorb(&family->metrics, delta, readings, &family->share);
-    pthread_mutex_unlock(&family->lock);
+    family->has_thread = false;
+    return pta_fail(error, EAGAIN, "raise the limit on threads", "can't start the agent's threads");
 }
 
 void pta_family_stop(struct pta_family *family, enum pta_stop why, const struct pta_report *total,
                      void (*cancel_jobs)(struct pta_backend *local))
 {
-    const char *output = family->link->settings.output;
-    struct pta_error error;
-    (void)total;
-    if (family->server) {
-        pta_server_stop(family->server);
+    bool is_ending = why >= PTA_STOP_EXIT;
+    family->is_stopping = true;
+    pta_mail_wake(&family->mail);
+    if (family->has_thread)
         family->link->join_thread(family->thread);
-    }
+    family->has_thread = false;
+    pta_service_stop(&family->service, family->link);
     cancel_jobs(family->local);
-    if (family->server)
-        close_server(family);
-    if (why >= PTA_STOP_EXIT && *output && pta_export_backend(family->local, output, &error) < 0)
-        family->link->complain(&error);
+    pta_service_free(&family->service);
+    pta_close_lent_traces(family);
+
+    if (is_ending && (family->mail.wake >= 0 || prepare(family, NULL) == 0))
+        pta_leave(family, total);
+    bool was_server = family->role == PTA_SERVER;
+    give_up_place(family, !is_ending);
+    pta_questions_free(family);
+    pta_archive_close(&family->archive, !is_ending && (was_server || family->archive.stowed.size));
+    if (family->mail.wake >= 0)
+        close(family->mail.wake);
+    family->mail.wake = -1;
 }
 
 void pta_family_free(struct pta_family *family)
 {
+    pta_board_unfollow(&family->board);
+    pta_archive_close(&family->archive, false);
+    pta_channel_free(&family->uplink);
+    pta_mail_free(&family->mail);
     free(family);
 }

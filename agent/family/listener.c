@@ -3,11 +3,13 @@
 #include <errno.h>
 #include <netinet/in.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 #define BACKLOG 512
+#define PORT_OFFSET offsetof(struct sockaddr_in, sin_port)
 
 static bool is_stale_file(const struct sockaddr_un *address)
 {
@@ -63,13 +65,30 @@ int pta_listener_open(struct pta_listen_address *address, struct pta_error *erro
     return listener;
 }
 
-int pta_listener_open_or_move(struct pta_listen_address *address, struct pta_error *error)
+_Static_assert(PORT_OFFSET == offsetof(struct sockaddr_in6, sin6_port),
+               "both kinds of address keep the port in one place");
+
+uint16_t pta_listener_port(const struct pta_listen_address *address)
 {
-    int listener = pta_listener_open(address, error);
-    if (listener != -EADDRINUSE || !address->is_default)
-        return listener;
-    ((struct sockaddr_in *)&address->address)->sin_port = 0;
-    return pta_listener_open(address, error);
+    uint16_t port = 0;
+    if (address->address.ss_family != AF_UNIX)
+        memcpy(&port, (const char *)&address->address + PORT_OFFSET, sizeof port);
+    return port;
+}
+
+bool pta_listener_may_move(const struct pta_listen_address *address)
+{
+    return address->is_default ||
+           (address->address.ss_family != AF_UNIX && !pta_listener_port(address));
+}
+
+struct pta_listen_address pta_listener_moved(const struct pta_listen_address *address,
+                                             uint16_t port)
+{
+    struct pta_listen_address moved = *address;
+    if (pta_listener_may_move(address))
+        memcpy((char *)&moved.address + PORT_OFFSET, &port, sizeof port);
+    return moved;
 }
 
 void pta_listener_url(const struct pta_listen_address *address, char url[PTA_URL_SIZE])

@@ -6,11 +6,14 @@
 #include <string.h>
 #include <unistd.h>
 
+#define PF_EXITING 4
+
 /* Fields of /proc/PID/stat, numbered as in proc(5). */
 enum {
     PARENT = 4,
     GROUP = 5,
     SESSION = 6,
+    FLAGS = 9,
     THREADS = 20,
     START = 22
 };
@@ -40,6 +43,7 @@ bool pta_process_facts(pid_t pid, struct pta_process_facts *facts)
                                          .group = (pid_t)fields[GROUP],
                                          .session = (pid_t)fields[SESSION],
                                          .start = (uint64_t)fields[START],
+                                         .is_ending = fields[FLAGS] & PF_EXITING,
                                          .has_ended = state == 'Z' && fields[THREADS] <= 1 };
     return true;
 }

@@ -8,6 +8,7 @@
 struct pta_process_facts {
     pid_t pid, parent, group, session;
     uint64_t start; /* in ticks since boot; tells it from a later process with its ID */
+    bool is_ending; /* its main thread is, at least */
     bool has_ended; /* and has not been waited for */
 };
 

@@ -20,7 +20,7 @@ struct pta_function_stats *pta_report_function(struct pta_report *report, uint32
 }
 
 /* A line's key is its thread's name followed by its frames. */
-static int add_line(struct pta_report *report, const struct pta_stack *stack)
+int pta_report_add_line(struct pta_report *report, const struct pta_stack *stack)
 {
     uint32_t key[1 + PTA_MAX_STACK_DEPTH] = { stack->thread_name };
     size_t depth = pta_min(stack->depth, PTA_MAX_STACK_DEPTH);
@@ -55,7 +55,7 @@ int pta_report_add_sample(struct pta_report *report, const struct pta_stack *sta
             stats->cpu_total_ns += stack->cpu_ns;
         stats->sample_mark = mark;
     }
-    return stack->depth ? add_line(report, stack) : 0;
+    return stack->depth ? pta_report_add_line(report, stack) : 0;
 }
 
 struct pta_stack pta_report_stack(const struct pta_report *report, size_t index)
@@ -119,7 +119,7 @@ static int merge_stacks(struct pta_report *to, const struct pta_report *from)
             stack.thread_name =
                 pta_catalog_import_text(to->catalog, from->catalog, stack.thread_name);
         }
-        if (add_line(to, &stack) < 0)
+        if (pta_report_add_line(to, &stack) < 0)
             result = -ENOMEM;
     }
     pta_map_free(&imported);
@@ -171,7 +171,7 @@ int pta_report_coarsen(struct pta_report *report)
         struct pta_stack stack = pta_report_stack(report, line);
         if (stack.cpu_ns <= median)
             stack = (struct pta_stack){ 0, 1, &other, stack.samples, stack.cpu_ns };
-        if (add_line(&coarse, &stack) < 0) {
+        if (pta_report_add_line(&coarse, &stack) < 0) {
             free_stacks(&coarse);
             return -ENOMEM;
         }

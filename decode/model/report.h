@@ -62,6 +62,8 @@ struct pta_function_stats *pta_report_function(struct pta_report *report, uint32
 /* Adds `from`, whatever its own `function`, to the row of `function`. */
 int pta_report_add_stats(struct pta_report *report, uint32_t function,
                          const struct pta_function_stats *from);
+/* Adds a line to the profile alone. */
+int pta_report_add_line(struct pta_report *report, const struct pta_stack *stack);
 /* Adds a line to the profile and its time to the functions on it. Totals are the caller's. */
 int pta_report_add_sample(struct pta_report *report, const struct pta_stack *stack);
 

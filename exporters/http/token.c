@@ -86,6 +86,16 @@ int pta_token_check_file(enum pta_token_kind kind, const char *path, struct pta_
     return 0;
 }
 
+int pta_token_read(const char *path, char token[static PTA_TOKEN_SIZE], struct pta_error *error)
+{
+    int result = pta_token_check_file(PTA_TOKEN_FULL, path, error);
+    const char *rest = known_files[PTA_TOKEN_FULL].text;
+    size_t length = 0;
+    const char *first = next_token(&rest, &length);
+    snprintf(token, PTA_TOKEN_SIZE, "%.*s", (int)length, first ? first : "");
+    return result;
+}
+
 bool pta_token_matches(enum pta_token_kind kind, const char *path, const char *given)
 {
     size_t given_length, length;

@@ -1,0 +1,7 @@
+/* Settings that are well formed, but that this machine may not be able to honour. */
+#pragma once
+
+#include "agent/settings/settings.h"
+
+/* The token files, the output path and the source, as this process finds them. */
+int pta_preflight(const struct pta_settings *settings, struct pta_error *error);

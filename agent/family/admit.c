@@ -1,0 +1,135 @@
+/* Who is let in at the door, and what it is given. */
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "agent/family/hub.h"
+
+void pta_load_archive(struct pta_family *family, bool create)
+{
+    char path[PATH_MAX];
+    pta_archive_load(&family->archive, pta_journal_path(family, path, sizeof path) ? path : NULL,
+                     create);
+    pta_set_lineage(family, family->archive.lineage);
+}
+
+static bool has_member(pid_t pid, const void *context)
+{
+    const struct pta_hub *hub = context;
+    pta_array_each (entry, &hub->members)
+        if (pta_is_member(*entry) && (*entry)->peer.pid == pid)
+            return true;
+    return false;
+}
+
+/* A process can't always see its family's root, which may have ended or have been left behind by
+ * a daemon; it then offers what it does see. */
+static bool claims_kinship(const struct pta_hub *hub, const struct pta_hello *hello)
+{
+    const struct pta_family *family = hub->family;
+    const struct pta_kin *kin = &family->kin;
+    const struct pta_listen_address *setting = &family->link->settings.listen;
+    if (hello->family == family->link->birth.family_id || hello->lost_parent == kin->top.pid)
+        return true;
+    /* Two that both knew their roots are no orphans of one wrapper. */
+    if (hello->orphan_group && (hello->lost_parent || kin->is_orphan) &&
+        hello->orphan_group == pta_kin_orphan_group(kin))
+        return true;
+    pid_t theirs = hello->top > 0 ? pta_kin_top_of(hello->top, setting) : -1;
+    return theirs == getpid() || has_member(theirs, hub) ||
+           (!family->link->birth.named_root && theirs == pta_kin_top_of(getpid(), setting));
+}
+
+/* A trusted user could do worse than lie, so its word is enough. */
+static bool is_kin(const struct pta_hub *hub, const struct pta_member *member,
+                   const struct pta_hello *hello)
+{
+    const struct pta_family *family = hub->family;
+    return pta_keys_match(&hello->key, &family->link->birth.key) ||
+           (claims_kinship(hub, hello) &&
+            (pta_kin_trusts(&family->kin, member->peer.uid) ||
+             pta_kin_is_proven(&family->kin, member->peer.pid, has_member, hub)));
+}
+
+/* Half of the descriptors stay free for recording and HTTP. */
+static bool is_full(const struct pta_hub *hub)
+{
+    struct rlimit files;
+    return getrlimit(RLIMIT_NOFILE, &files) == 0 && hub->members.count > files.rlim_cur / 2;
+}
+
+bool pta_send_welcome(struct pta_hub *hub, const struct pta_member *member)
+{
+    struct pta_family *family = hub->family;
+    const struct pta_birth *birth = &family->link->birth;
+    if (!family->archive.lineage)
+        pta_load_archive(family, true);
+    const struct pta_welcome welcome = { .family = birth->family_id,
+                                         .lineage = family->archive.lineage,
+                                         .key = birth->key,
+                                         .port = birth->port,
+                                         .stepped_down = member == hub->heir };
+    /* The archive has the others' stacks and addresses; the counters are open to local users. */
+    bool is_trusted = pta_kin_trusts(&family->kin, member->peer.uid);
+    const int files[] = { family->board.file, is_trusted ? family->archive.file : -1 };
+    return pta_send_first(member->channel.fd, PTA_WELCOME, &welcome, sizeof welcome, files);
+}
+
+static bool greet(struct pta_hub *hub, struct pta_member *member, const struct pta_hello *hello)
+{
+    struct pta_family *family = hub->family;
+    bool is_stranger = !hello->member || !is_kin(hub, member, hello);
+    if (is_stranger || is_full(hub)) {
+        pta_send_first(member->channel.fd, is_stranger ? PTA_REFUSED : PTA_FULL, NULL, 0, NULL);
+        return false;
+    }
+    if ((hello->wants_lead || hello->counted > pta_board_counted(&family->board)) &&
+        pta_kin_trusts(&family->kin, member->peer.uid)) {
+        /* It needs no reply from a server that is going anyway: the connection's end will do. */
+        if (!hub->heir && !hub->is_closing && !family->is_leaving)
+            hub->heir = member;
+        return true;
+    }
+    /* What it sent before a pause comes first. */
+    pta_array_each (entry, &hub->members)
+        if (pta_is_member(*entry) && (*entry)->id == hello->member)
+            pta_hub_dismiss(hub, *entry);
+    member->id = hello->member;
+    member->row = (struct pta_roster_row){ .pid = member->peer.pid,
+                                           .user = member->peer.uid,
+                                           .source = hello->source % PTA_SOURCE_COUNT };
+    memcpy(member->row.program, hello->program, sizeof hello->program - 1);
+    if (hello->is_new)
+        pta_mail_copy_orders(&family->mail, &member->channel.out);
+    return pta_send_welcome(hub, member);
+}
+
+static void send_roster(const struct pta_hub *hub, const struct pta_member *asker)
+{
+    const struct pta_family *family = hub->family;
+    bool sees_all = pta_kin_trusts(&family->kin, asker->peer.uid);
+    struct pta_listen_address address = pta_family_address(family);
+    struct pta_roster_row own = { .pid = getpid(), .user = geteuid(), .source = family->source };
+    struct pta_buffer roster = { 0 };
+    memcpy(own.program, family->program, sizeof own.program);
+    pta_buffer_add(&roster, &address, sizeof address);
+    if (sees_all)
+        pta_buffer_add(&roster, &own, sizeof own);
+    pta_array_each (entry, &hub->members)
+        if (pta_is_member(*entry) && (sees_all || (*entry)->peer.uid == asker->peer.uid))
+            pta_buffer_add(&roster, &(*entry)->row, sizeof own);
+    if (!roster.failed && roster.size > sizeof address && family->service.is_running)
+        pta_send_first(asker->channel.fd, PTA_ROSTER, roster.bytes, roster.size, NULL);
+    pta_buffer_free(&roster);
+}
+
+bool pta_admit(struct pta_hub *hub, struct pta_member *member, const struct pta_message *message)
+{
+    struct pta_hello hello;
+    if (message->type == PTA_WHO)
+        send_roster(hub, member);
+    return message->type == PTA_HELLO && pta_message_copy(message, &hello, sizeof hello) &&
+           greet(hub, member, &hello);
+}
