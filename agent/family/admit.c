@@ -111,7 +111,9 @@ static void send_roster(const struct pta_hub *hub, const struct pta_member *aske
     const struct pta_family *family = hub->family;
     bool sees_all = pta_kin_trusts(&family->kin, asker->peer.uid);
     struct pta_listen_address address = pta_family_address(family);
-    struct pta_roster_row own = { .pid = getpid(), .user = geteuid(), .source = family->source };
+    struct pta_roster_row own = { .pid = getpid(),
+                                  .user = family->kin.user,
+                                  .source = family->source };
     struct pta_buffer roster = { 0 };
     memcpy(own.program, family->program, sizeof own.program);
     pta_buffer_add(&roster, &address, sizeof address);

@@ -2,12 +2,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 #define SIZE sizeof(struct pta_metrics)
@@ -90,14 +88,13 @@ void pta_board_close(struct pta_board *board)
     board->file = -1;
 }
 
-/* A mapping of any other file could raise SIGBUS. */
+/* A mapping of any other file could raise SIGBUS. No file of huge pages has this size. */
 static bool is_safe_to_map(int file)
 {
     struct stat status;
-    struct statfs system;
-    return fcntl(file, F_GET_SEALS) >= 0 && (fcntl(file, F_GET_SEALS) & SEALS) == SEALS &&
-           fstat(file, &status) == 0 && status.st_size == SIZE && fstatfs(file, &system) == 0 &&
-           system.f_type == TMPFS_MAGIC;
+    int seals = fcntl(file, F_GET_SEALS);
+    return seals >= 0 && (seals & SEALS) == SEALS && fstat(file, &status) == 0 &&
+           status.st_size == SIZE;
 }
 
 uint64_t pta_board_counted(const struct pta_board *board)

@@ -33,6 +33,12 @@ struct pta_family *pta_family_new(struct pta_link *link, struct pta_backend *loc
     return family;
 }
 
+static void note_user(struct pta_family *family)
+{
+    family->real_user = getuid();
+    family->kin.user = geteuid();
+}
+
 static void give_up_place(struct pta_family *family, bool will_return)
 {
     if (family->role == PTA_SERVER)
@@ -59,8 +65,10 @@ static void *hold_place(void *argument)
     struct pta_family *family = argument;
     while (!family->is_stopping) {
         /* An attached agent isn't paused around a change of user, and its sockets keep the old. */
-        if (family->role >= PTA_MEMBER && geteuid() != family->user)
+        if (getuid() != family->real_user) {
             give_up_place(family, true);
+            note_user(family);
+        }
         if (family->role == PTA_SERVER)
             pta_hub_turn(family, -1);
         else if (family->role == PTA_MEMBER)
@@ -82,6 +90,7 @@ static int prepare(struct pta_family *family, struct pta_error *error)
     family->source = own.origin.source;
     pta_report_clear(&own);
     pta_catalog_free(&catalog);
+    note_user(family);
     family->mail.wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (family->mail.wake < 0)
         return pta_fail(error, EMFILE, "raise ulimit -n", "no descriptor is left for the agent");

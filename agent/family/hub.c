@@ -229,7 +229,8 @@ static int start_service(struct pta_family *family, int listener, struct pta_err
         .scrape_token_file = settings->scrape_token_file,
         .is_local = pta_listen_is_local(&settings->listen),
         .owner_uid = family->kin.founder,
-        .tolerate_tokens = family->link->birth.was_served || geteuid() != family->kin.founder,
+        .tolerate_tokens =
+            family->link->birth.was_served || family->kin.user != family->kin.founder,
     };
     return pta_service_start(&family->service, family->link, listener, &family->backend, &access,
                              error);

@@ -126,6 +126,7 @@ void pta_kin_find(struct pta_kin *kin, struct pta_birth *birth,
 {
     *kin = (struct pta_kin){ .scope = birth->pid_namespace << 32 | scope_of(setting),
                              .top = birth->first,
+                             .user = geteuid(),
                              .founder = birth->user };
     if (birth->named_root) {
         pta_process_facts(birth->named_root, &kin->top);
@@ -163,7 +164,7 @@ static bool maps_every_user(void)
 
 bool pta_kin_trusts(const struct pta_kin *kin, uid_t user)
 {
-    return (user == 0 || user == geteuid() || user == kin->founder) &&
+    return (user == 0 || user == kin->user || user == kin->founder) &&
            (user != OVERFLOW_USER || maps_every_user());
 }
 

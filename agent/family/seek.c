@@ -71,7 +71,6 @@ static void take_place(struct pta_family *family, enum pta_role role, uint16_t p
     struct pta_link *link = family->link;
     family->role = role;
     family->was_placed = true;
-    family->user = geteuid();
     link->birth.port = port;
     link->birth.was_served = true;
     if (link->announce && !family->is_leaving) {
@@ -184,7 +183,7 @@ static int visit_trusted(struct pta_family *family, int fd, bool is_own, uint64_
 static int visit_untrusted(struct pta_family *family, int fd, bool is_own, uint64_t deadline_ns)
 {
     bool is_proven = pta_kin_is_proven(&family->kin, pta_peer(fd).pid, NULL, NULL);
-    bool may_lead = (geteuid() == 0 || geteuid() == family->kin.founder) &&
+    bool may_lead = (family->kin.user == 0 || family->kin.user == family->kin.founder) &&
                     !family->could_not_lead && (!family->is_leaving || family->wants_lead);
     family->has_estranged_kin |= is_proven;
     if (!may_lead || !(is_own || is_proven)) {

@@ -46,7 +46,7 @@ struct pta_family {
 
     /* The holder of the place. */
     enum pta_role role;
-    uid_t user; /* when it took the place */
+    uid_t real_user; /* as kin.user was read */
     struct pta_channel uplink;
     struct pta_hub *hub;
     struct pta_service service;
