@@ -40,6 +40,8 @@ void pta_figures_set_rate(struct pta_figures *figures, uint64_t tsc_hz)
     figures->tsc_hz = tsc_hz;
     /* Rounded up, so that the product's floor is that of the exact quotient. */
     figures->ns_per_tick = pta_scale(UINT64_C(1) << PTA_NS_PER_TICK_SHIFT, PTA_SECOND, tsc_hz) + 1;
+    for (size_t ticks = 0; ticks < PTA_SHORT_TICKS; ticks++)
+        figures->short_buckets[ticks] = (uint16_t)pta_figures_bucket(figures, ticks);
 }
 
 uint32_t pta_figures_row(struct pta_figures *figures, uint32_t function)

@@ -14,9 +14,10 @@ enum {
 
 struct pta_row {
     /* Each call writes to this cache line only. */
-    _Alignas(64) uint64_t calls, total; /* since the stack woke */
+    _Alignas(64) uint64_t calls; /* since the stack woke, */
+    uint64_t total;              /* and so is this */
     uint64_t self, whole, max;
-    struct pta_histogram timed; /* whole calls, but for those that took no ticks */
+    struct pta_histogram timed; /* whole calls; those that took no ticks may be left out */
     uint32_t function;
     bool touched, changed;
     bool saves_context; /* setjmp and its kin */
@@ -26,6 +27,8 @@ struct pta_row {
     struct pta_histogram cut;
     uint32_t next_touched, next_changed;
 };
+
+#define PTA_SHORT_TICKS 4096
 
 struct pta_figures {
     struct pta_row *rows; /* they move when one is added */
@@ -37,6 +40,7 @@ struct pta_figures {
     struct pta_map by_function;
     size_t histogram_bytes;
     void *allocation;
+    uint16_t short_buckets[PTA_SHORT_TICKS];
 };
 
 #define PTA_NS_PER_TICK_SHIFT 56
@@ -45,11 +49,12 @@ bool pta_figures_init(struct pta_figures *figures);
 void pta_figures_set_rate(struct pta_figures *figures, uint64_t tsc_hz);
 /* The function's row, added if new; PTA_ROW_UNKNOWN if memory is short. */
 uint32_t pta_figures_row(struct pta_figures *figures, uint32_t function);
-void pta_figures_touch(struct pta_figures *figures, struct pta_row *row);
+void pta_figures_touch(struct pta_figures *figures, struct pta_row *row) __attribute__((cold));
 /* Takes the next touched row off its list, with the total it gained; PTA_ROW_OUTER at the end. */
 uint32_t pta_figures_settle_next(struct pta_figures *figures, uint64_t *total);
 void pta_figures_add_cut(struct pta_figures *figures, struct pta_row *row, uint64_t ticks);
-void pta_figures_add_outlier(struct pta_figures *figures, struct pta_row *row, uint32_t bucket);
+void pta_figures_add_outlier(struct pta_figures *figures, struct pta_row *row, uint32_t bucket)
+    __attribute__((cold));
 
 static inline uint32_t pta_figures_bucket(const struct pta_figures *figures, uint64_t ticks)
 {
@@ -61,8 +66,11 @@ static inline void pta_figures_add_whole(struct pta_figures *figures, struct pta
                                          uint64_t ticks)
 {
     row->whole += ticks;
-    row->max = pta_max(row->max, ticks);
-    uint32_t bucket = pta_figures_bucket(figures, ticks);
+    if (__builtin_expect(ticks > row->max, false))
+        row->max = ticks;
+    uint32_t bucket = __builtin_expect(ticks < PTA_SHORT_TICKS, true)
+                          ? figures->short_buckets[ticks]
+                          : pta_figures_bucket(figures, ticks);
     if (__builtin_expect(bucket - row->timed.first < row->timed.length, true))
         row->timed.counts[bucket - row->timed.first]++;
     else

@@ -30,24 +30,31 @@ void pta_frames_push(struct pta_callstack *stack, uint32_t row, uint32_t flags,
 {
     struct pta_call *call = &stack->calls.items[stack->calls.count++];
     *call = (struct pta_call){ .return_address = return_address,
-                               .own_start = stack->now - stack->spent,
+                               .start = stack->now,
+                               .spent_before = stack->spent,
                                .row = row,
                                .flags = flags };
-    if (is_visible(call))
-        pta_call_open(stack, stack->listener, call, row, stack->now, stack->spent);
+    if (!is_visible(call))
+        return;
+    if (!stack->listener)
+        pta_call_open(stack->figures, row_of(stack, call), call, stack->now, stack->spent);
+    else if (stack->listener->enter)
+        stack->listener->enter(stack->listener, row_of(stack, call)->function, stack->now);
 }
 
 void pta_frames_reveal(struct pta_callstack *stack, uint32_t row, uint32_t flags)
 {
     struct pta_call *call = stack->calls.items;
-    uint64_t own_start = stack->calls.count ? call->own_start : stack->now - stack->spent;
+    /* All its time so far went to the calls inside it. */
+    uint64_t own_clock =
+        stack->calls.count ? call->start - call->spent_before : stack->now - stack->spent;
     memmove(call + 1, call, stack->calls.count++ * sizeof *call);
     *call = (struct pta_call){
         .return_address = PTA_UNKNOWN_ADDRESS,
         .start = stack->epoch_start,
         /* Inner calls of the same function may have been counted already. */
-        .total_base = -(stack->epoch_start + pta_map_get(&stack->totals, row)),
-        .own_start = own_start,
+        .total_before = -pta_map_get(&stack->totals, row),
+        .spent_before = stack->epoch_start - own_clock,
         .row = row,
         .flags = flags | PTA_CALL_CUT,
     };
@@ -64,13 +71,14 @@ static void pop(struct pta_callstack *stack, bool cut_end)
     const struct pta_call *call = &stack->calls.items[--stack->calls.count];
     if (!is_visible(call))
         return;
-    if (!cut_end && !(call->flags & PTA_CALL_CUT)) {
-        stack->spent = pta_call_close(stack, stack->listener, call, stack->now, stack->spent);
-    } else if (stack->listener) {
+    struct pta_row *row = row_of(stack, call);
+    if (stack->listener) {
         if (stack->listener->leave)
             stack->listener->leave(stack->listener, stack->now, cut_end);
+    } else if (!cut_end && !(call->flags & PTA_CALL_CUT)) {
+        if (stack->now != call->start)
+            stack->spent = pta_call_close(stack->figures, row, call, stack->now, stack->spent);
     } else {
-        struct pta_row *row = row_of(stack, call);
         stack->spent = pta_call_account(row, call, stack->now, stack->spent);
         row->unfinished += !(call->flags & PTA_CALL_CUT);
         pta_figures_add_cut(stack->figures, row, stack->now - call->start);
@@ -85,13 +93,13 @@ void pta_frames_unwind(struct pta_callstack *stack, size_t depth)
 
 void pta_frames_resume(struct pta_callstack *stack, struct pta_call *call)
 {
-    call->own_start = stack->now - stack->spent;
+    call->spent_before = stack->spent - (stack->now - call->start);
     if (!is_visible(call))
         return;
     struct pta_row *row = row_of(stack, call);
     pta_figures_touch(stack->figures, row);
     row->unfinished -= !(call->flags & PTA_CALL_CUT);
-    call->total_base = row->total - stack->now;
+    call->total_before = row->total - (stack->now - call->start);
 }
 
 void pta_frames_suspend(struct pta_callstack *stack)

@@ -23,8 +23,9 @@ enum pta_call_flag {
 struct pta_call {
     uint64_t return_address;
     uint64_t start;
-    uint64_t total_base; /* plus the time, this is its row's total; so recursion counts once */
-    uint64_t own_start;  /* the stack's own clock at its entry */
+    /* As if it had been awake ever since: at its start, these were its row's total, which it
+     * overwrites so that recursion counts once, and the stack's `spent`. */
+    uint64_t total_before, spent_before;
     uint32_t row, flags;
 };
 
@@ -76,8 +77,7 @@ struct pta_callstack {
     struct pta_relay *relay;       /* if set, takes the moves that need the unseen callers */
     PTA_ARRAY(struct pta_call) calls;
     uint64_t now; /* never goes back */
-    /* Time spent in closed calls and in the kernel. The own clock, now - spent, thus runs for each
-     * call only while it is the innermost. */
+    /* Time in closed calls and in the kernel, which is not the innermost call's own. */
     uint64_t spent;
     uint64_t epoch_start;
     uint64_t covered_since; /* the epoch's time up to here is counted, or was spent asleep */
@@ -108,53 +108,37 @@ static inline struct pta_call *pta_stack_top(const struct pta_callstack *stack)
     return &stack->calls.items[stack->calls.count - 1];
 }
 
-/* The two steps that every plain call takes, for a caller that keeps the stack's clocks in
- * registers. `listed` is whether there is a listener. */
-static inline __attribute__((always_inline)) void pta_call_open(struct pta_callstack *stack,
-                                                                bool listed, struct pta_call *call,
-                                                                uint32_t index, uint64_t now,
+/* The steps that every plain call takes, for a caller that keeps the stack's clocks in registers.
+ * Closing returns the new `spent`. */
+static inline __attribute__((always_inline)) void pta_call_open(struct pta_figures *figures,
+                                                                struct pta_row *row,
+                                                                struct pta_call *call, uint64_t now,
                                                                 uint64_t spent)
 {
-    struct pta_row *row = &stack->figures->rows[index];
-    call->row = index;
-    call->flags = 0;
     call->start = now;
-    if (listed) {
-        if (stack->listener->enter)
-            stack->listener->enter(stack->listener, row->function, now);
-        return;
-    }
-    if (__builtin_expect(row->calls++ == 0, false))
-        pta_figures_touch(stack->figures, row);
-    call->total_base = row->total - now;
-    call->own_start = now - spent;
+    call->total_before = row->total;
+    call->spent_before = spent;
+    if (__builtin_expect(++row->calls == 1, false))
+        pta_figures_touch(figures, row);
 }
 
-/* Returns the new `spent`. */
 static inline __attribute__((always_inline)) uint64_t
 pta_call_account(struct pta_row *row, const struct pta_call *call, uint64_t now, uint64_t spent)
 {
-    uint64_t spent_after = now - call->own_start;
+    uint64_t ticks = now - call->start, spent_after = call->spent_before + ticks;
     row->self += spent_after - spent;
-    row->total = call->total_base + now;
+    row->total = call->total_before + ticks;
     return spent_after;
 }
 
-static inline __attribute__((always_inline)) uint64_t pta_call_close(struct pta_callstack *stack,
-                                                                     bool listed,
+/* May be left out for a call that took no ticks: the collect finds those by difference. */
+static inline __attribute__((always_inline)) uint64_t pta_call_close(struct pta_figures *figures,
+                                                                     struct pta_row *row,
                                                                      const struct pta_call *call,
                                                                      uint64_t now, uint64_t spent)
 {
-    if (listed) {
-        if (stack->listener->leave)
-            stack->listener->leave(stack->listener, now, false);
-        return spent;
-    }
-    /* Most calls fall between two timing packets. The collect finds their number by difference. */
-    if (now == call->start)
-        return spent;
-    struct pta_row *row = &stack->figures->rows[call->row];
+    uint64_t ticks = now - call->start;
     spent = pta_call_account(row, call, now, spent);
-    pta_figures_add_whole(stack->figures, row, now - call->start);
+    pta_figures_add_whole(figures, row, ticks);
     return spent;
 }

@@ -2,13 +2,14 @@
 
 #include "decode/base/util.h"
 
+#define NO_PAYLOAD UINT32_MAX
 #define MTC_BITS 8
 #define TMA_BITS 16
 #define TMA_MASK ((1U << TMA_BITS) - 1)
 
 struct pta_pt_clock pta_pt_clock_start(const struct pta_pt_config *config)
 {
-    struct pta_pt_clock clock = { .period = config->mtc_period & 0xf };
+    struct pta_pt_clock clock = { .period = config->mtc_period & 0xf, .regular_mtc = NO_PAYLOAD };
     if (config->tsc && config->tsc_art_numerator && config->tsc_art_denominator) {
         clock.numerator = config->tsc_art_numerator;
         clock.denominator = config->tsc_art_denominator;
@@ -41,13 +42,25 @@ static void calibrate(struct pta_pt_clock *clock, uint32_t ctc)
     clock->cycles = 0;
 }
 
-void pta_pt_clock_mtc(struct pta_pt_clock *clock, uint8_t payload)
+static bool has_counted_cycles(const struct pta_pt_clock *clock)
+{
+    return clock->tsc != clock->base && !clock->rewinds;
+}
+
+static bool is_steady(const struct pta_pt_clock *clock)
+{
+    return has_counted_cycles(clock) || clock->ctc == clock->cyc_ctc;
+}
+
+void pta_pt_clock_any_mtc(struct pta_pt_clock *clock, uint8_t payload)
 {
     uint32_t ctc = (uint32_t)payload << clock->period, last = clock->ctc;
     calibrate(clock, ctc);
+    clock->steady_rate = 0;
+    clock->regular_mtc = NO_PAYLOAD;
     if (!clock->has_tma)
         return;
-    if (clock->fine || clock->lost_cyc || !clock->has_mtc)
+    if (has_counted_cycles(clock) || clock->lost_cyc || !clock->has_mtc)
         clock->cyc_ctc = ctc;
     if (!clock->has_mtc) {
         /* The TMA lacked the high bits: take the nearest earlier count that fits it. */
@@ -56,28 +69,34 @@ void pta_pt_clock_mtc(struct pta_pt_clock *clock, uint8_t payload)
     }
     clock->has_mtc = true;
     clock->lost_cyc = false;
-    clock->fine = 0;
     clock->ctc = ctc;
-    if (clock->numerator)
-        clock->tsc = clock->base += ticks_between(clock, last, ctc);
+    clock->rewinds = !clock->numerator;
+    if (clock->rewinds)
+        return;
+    clock->tsc = clock->base += ticks_between(clock, last, ctc);
+    if (clock->calibration_ctc == ctc && clock->mtc_ticks << PTA_CYCLE_SHIFT <= UINT32_MAX)
+        clock->regular_mtc = (uint8_t)(payload + 1);
 }
 
-void pta_pt_clock_cyc(struct pta_pt_clock *clock, uint64_t cycles)
+void pta_pt_clock_any_cyc(struct pta_pt_clock *clock, uint64_t cycles)
 {
     clock->cycles += cycles;
     if (!clock->ticks_per_cycle) {
         clock->lost_cyc = true;
+        clock->regular_mtc = NO_PAYLOAD;
         return;
     }
-    if (!pta_pt_clock_is_steady(clock)) {
+    if (!is_steady(clock)) {
         if (!clock->numerator)
             return;
         /* Some of these cycles belong to earlier MTC periods. */
         uint64_t earlier = ticks_between(clock, clock->cyc_ctc, clock->ctc) << PTA_CYCLE_SHIFT;
         cycles = pta_since(cycles, earlier / clock->ticks_per_cycle);
     }
-    clock->fine += cycles * clock->ticks_per_cycle >> PTA_CYCLE_SHIFT;
-    clock->tsc = clock->base + clock->fine;
+    clock->tsc = (clock->rewinds ? clock->base : clock->tsc) +
+                 (cycles * clock->ticks_per_cycle >> PTA_CYCLE_SHIFT);
+    clock->rewinds = false;
+    clock->steady_rate = is_steady(clock) ? clock->ticks_per_cycle : 0;
 }
 
 static bool apply_tma(struct pta_pt_clock *clock, const struct pt_packet_tma *tma)
@@ -87,7 +106,7 @@ static bool apply_tma(struct pta_pt_clock *clock, const struct pt_packet_tma *tm
     clock->has_tma = true;
     clock->has_mtc = clock->period + MTC_BITS <= TMA_BITS;
     clock->base -= tma->fc;
-    clock->fine += tma->fc;
+
     clock->ctc = clock->cyc_ctc = tma->ctc & ctc_mask(clock);
     return true;
 }
@@ -109,21 +128,25 @@ bool pta_pt_clock_update(struct pta_pt_clock *clock, const struct pta_pt_config 
 {
     if (!config->tsc)
         return packet->type != ppt_tsc && packet->type != ppt_tma;
+    if (packet->type == ppt_tsc || packet->type == ppt_tma || packet->type == ppt_cbr) {
+        clock->steady_rate = 0;
+        clock->regular_mtc = NO_PAYLOAD;
+    }
     switch (packet->type) {
     case ppt_tsc:
         if (in_header && clock->has_tsc)
             return false;
         clock->tsc = clock->base = pta_full_tsc(config, packet->payload.tsc.tsc);
-        clock->fine = clock->ctc = 0;
+        clock->ctc = 0;
         clock->has_tsc = true;
-        clock->has_tma = clock->has_mtc = clock->lost_cyc = false;
+        clock->has_tma = clock->has_mtc = clock->lost_cyc = clock->rewinds = false;
         return true;
     case ppt_tma:
         return apply_tma(clock, &packet->payload.tma);
     case ppt_cbr:
         return apply_cbr(clock, config, packet->payload.cbr.ratio, in_header);
     case ppt_mtc:
-        pta_pt_clock_mtc(clock, packet->payload.mtc.ctc);
+        pta_pt_clock_any_mtc(clock, packet->payload.mtc.ctc);
         return true;
     case ppt_cyc:
         pta_pt_clock_cyc(clock, packet->payload.cyc.value);

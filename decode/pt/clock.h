@@ -9,25 +9,49 @@
 
 struct pta_pt_clock {
     uint64_t tsc;
-    uint64_t base, fine;      /* the TSC at the last MTC, and the ticks counted from CYC since */
+    uint64_t base;            /* the TSC at the last MTC */
     uint64_t ticks_per_cycle; /* 0 while unknown */
+    uint64_t steady_rate;     /* the same, while a CYC does nothing but add its ticks; else 0 */
     uint64_t cycles;          /* since calibration_ctc */
     uint64_t mtc_ticks;       /* of one MTC period; 0 if unknown */
     uint32_t ctc, cyc_ctc, calibration_ctc; /* crystal counts: now, at the last CYC, and so on */
     uint32_t numerator, denominator;
+    uint32_t regular_mtc; /* the payload of a next MTC that needs no special care; else none */
     uint8_t period;
     bool has_tsc, has_tma, has_mtc, calibrating, lost_cyc;
+    bool rewinds; /* an MTC of unknown length has dropped the cycles counted since `base` */
 };
 
 struct pta_pt_clock pta_pt_clock_start(const struct pta_pt_config *config);
 /* Takes any packet. False if libipt would refuse it, or if it is too odd to follow. */
 bool pta_pt_clock_update(struct pta_pt_clock *clock, const struct pta_pt_config *config,
                          const struct pt_packet *packet, bool in_header);
-void pta_pt_clock_mtc(struct pta_pt_clock *clock, uint8_t payload);
-void pta_pt_clock_cyc(struct pta_pt_clock *clock, uint64_t cycles);
+void pta_pt_clock_any_mtc(struct pta_pt_clock *clock, uint8_t payload);
+void pta_pt_clock_any_cyc(struct pta_pt_clock *clock, uint64_t cycles) __attribute__((cold));
 
-/* Whether a CYC just adds its cycles times ticks_per_cycle. */
-static inline bool pta_pt_clock_is_steady(const struct pta_pt_clock *clock)
+static inline __attribute__((always_inline)) void pta_pt_clock_cyc(struct pta_pt_clock *clock,
+                                                                   uint64_t cycles)
 {
-    return clock->ticks_per_cycle && (clock->fine || clock->ctc == clock->cyc_ctc);
+    if (__builtin_expect(!clock->steady_rate, false)) {
+        pta_pt_clock_any_cyc(clock, cycles);
+        return;
+    }
+    clock->cycles += cycles;
+    clock->tsc += cycles * clock->steady_rate >> PTA_CYCLE_SHIFT;
+}
+
+/* False, with nothing done, unless it is the next MTC in a run of them with CYCs in between. */
+static inline __attribute__((always_inline)) bool
+pta_pt_clock_regular_mtc(struct pta_pt_clock *clock, uint8_t payload)
+{
+    if (payload != clock->regular_mtc || clock->tsc == clock->base ||
+        clock->cycles - 1 >= UINT32_MAX)
+        return false;
+    clock->steady_rate = clock->ticks_per_cycle =
+        (uint32_t)(clock->mtc_ticks << PTA_CYCLE_SHIFT) / (uint32_t)clock->cycles;
+    clock->cycles = 0;
+    clock->tsc = clock->base += clock->mtc_ticks;
+    clock->ctc = clock->cyc_ctc = clock->calibration_ctc = (uint32_t)payload << clock->period;
+    clock->regular_mtc = (uint8_t)(payload + 1);
+    return true;
 }

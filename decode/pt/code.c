@@ -2,16 +2,9 @@
 
 #include <string.h>
 
-#include "decode/symbols/space_state.h"
-
 #define PAGE_SIZE 4096
 #define PLACE_GRAIN 32
 #define MAX_THUNK_SIZE 32
-
-const struct pta_catalog *pta_code_catalog(const struct pta_code *code)
-{
-    return pta_modules_catalog(code->space->modules);
-}
 
 static void lock(struct pta_code *code)
 {
@@ -129,7 +122,7 @@ static struct pta_place look_up(struct pta_code *code, uint64_t address)
     struct pta_symbol symbol;
     lock(code);
     pta_space_symbol(code->space, address, lookup_tsc(code), &symbol);
-    const char *name = pta_catalog_function_name(pta_code_catalog(code), symbol.function);
+    const char *name = pta_catalog_function_name(pta_space_catalog(code->space), symbol.function);
     unlock(code);
     uint32_t row = pta_figures_row(code->figures, symbol.function);
     code->figures->rows[row].saves_context = strstr(name, "setjmp");

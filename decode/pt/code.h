@@ -46,5 +46,5 @@ bool pta_code_is_restorer(struct pta_code *code, uint64_t address);
 /* What a taken branch at `from` means to the call stack. `next` is the address after it. */
 void pta_code_move(struct pta_code *code, enum pta_branch branch, uint64_t from, uint64_t next,
                    uint64_t to, struct pta_move *move);
-const struct pta_catalog *pta_code_catalog(const struct pta_code *code);
+
 void pta_code_free(struct pta_code *code);

@@ -94,7 +94,7 @@ static bool add_block(struct draft *draft, struct pta_block block)
             return false;
     }
     draft->edge.instructions = (uint16_t)(draft->edge.instructions + block.instructions);
-    draft->edge.rest = (uint8_t)rest;
+    draft->edge.rest = rest;
     draft->at = to;
     return true;
 }
@@ -123,14 +123,15 @@ static bool build(struct pta_code *code, uint64_t address, uint32_t symbol, uint
                   struct pta_edge *edge)
 {
     bool tip = symbol == PTA_TIP_SYMBOL;
-    struct draft draft = { .code = code,
-                           .edge = { .key = pta_edge_key(address, symbol),
-                                     .rest = (uint8_t)symbol },
-                           .start = address,
-                           .at = address,
-                           .target = target,
-                           .symbol = symbol,
-                           .lasting = !tip || (!(target >> 56) && pta_code_exists(code, target)) };
+    struct draft draft = {
+        .code = code,
+        .edge = { .key = tip ? ~address : address, .symbol = (uint8_t)symbol, .rest = symbol },
+        .start = address,
+        .at = address,
+        .target = target,
+        .symbol = symbol,
+        .lasting = !tip || (!(target >> 47) && pta_code_exists(code, target))
+    };
     if (draft.lasting)
         extend(&draft);
     *edge = draft.edge;
@@ -142,18 +143,24 @@ static bool build(struct pta_code *code, uint64_t address, uint32_t symbol, uint
     return draft.lasting;
 }
 
+static size_t home_at(const struct pta_edges *edges, uint64_t address, uint32_t symbol,
+                      uint64_t target)
+{
+    uint64_t input = symbol == PTA_TIP_SYMBOL ? target : symbol;
+    return pta_edge_home(address, input, pta_edges_offset_mask(edges)) / sizeof *edges->slots;
+}
+
 static size_t home_of(const struct pta_edges *edges, const struct pta_edge *edge)
 {
-    uint8_t symbol = (uint8_t)edge->key;
-    return pta_edge_home(edge->key >> 8, symbol == PTA_TIP_SYMBOL ? edge->address : symbol,
-                         edges->mask);
+    return home_at(edges, edge->symbol == PTA_TIP_SYMBOL ? ~edge->key : edge->key, edge->symbol,
+                   edge->address);
 }
 
 /* A free slot of the group, or else one to give up. */
 static struct pta_edge *vacancy(struct pta_edges *edges, size_t home)
 {
     for (size_t i = 0; i < GROUP; i++)
-        if (!edges->slots[home ^ i].key)
+        if (!edges->slots[home ^ i].symbol)
             return &edges->slots[home ^ i];
     return &edges->slots[home ^ (1 + edges->added % (GROUP - 1))];
 }
@@ -167,11 +174,11 @@ static bool resize(struct pta_edges *edges, size_t slots)
         return false;
     edges->allocation = allocation;
     edges->slots = (void *)(allocation + -(uintptr_t)allocation % CACHE_LINE);
-    edges->mask = slots - 1;
+    edges->count = slots;
     /* Those at home are the ones in use: they go first, so that they stay at home. */
-    for (int pass = 0; pass < 2 && old.slots && slots > old.mask + 1; pass++)
-        for (size_t i = 0; i <= old.mask; i++)
-            if (old.slots[i].key && (home_of(&old, &old.slots[i]) != i) == pass)
+    for (int pass = 0; pass < 2 && old.slots && slots > old.count; pass++)
+        for (size_t i = 0; i < old.count; i++)
+            if (old.slots[i].symbol && (home_of(&old, &old.slots[i]) != i) == pass)
                 *vacancy(edges, home_of(edges, &old.slots[i])) = old.slots[i];
     free(old.allocation);
     return true;
@@ -185,8 +192,8 @@ bool pta_edges_init(struct pta_edges *edges)
 
 void pta_edges_clear(struct pta_edges *edges)
 {
-    if (edges->mask < FIRST_SLOTS || !resize(edges, FIRST_SLOTS))
-        memset(edges->slots, 0, (edges->mask + 1) * sizeof *edges->slots);
+    if (edges->count == FIRST_SLOTS || !resize(edges, FIRST_SLOTS))
+        memset(edges->slots, 0, edges->count * sizeof *edges->slots);
     edges->added = 0;
 }
 
@@ -206,16 +213,15 @@ static const struct pta_edge *bring_home(struct pta_edges *edges, size_t home,
 const struct pta_edge *pta_edges_find(struct pta_edges *edges, struct pta_code *code,
                                       uint64_t address, uint32_t symbol, uint64_t target)
 {
-    uint64_t key = pta_edge_key(address, symbol);
-    size_t home = pta_edge_home(address, symbol == PTA_TIP_SYMBOL ? target : symbol, edges->mask);
+    size_t home = home_at(edges, address, symbol, target);
     for (size_t i = 1; i < GROUP; i++) {
         struct pta_edge *slot = &edges->slots[home ^ i];
-        if (slot->key == key && (symbol != PTA_TIP_SYMBOL || slot->address == target))
+        if (pta_edge_is(slot, address, symbol, target, symbol == PTA_TIP_SYMBOL))
             return bring_home(edges, home, slot, *slot);
     }
     if (!build(code, address, symbol, target, &edges->spare))
         return &edges->spare;
-    size_t slots = edges->mask + 1;
+    size_t slots = edges->count;
     if (++edges->added > slots / 4 && 2 * slots * sizeof *edges->slots <= edges->limit)
         resize(edges, 2 * slots);
     home = home_of(edges, &edges->spare);

@@ -19,20 +19,23 @@ enum pta_edge_effect {
 #define PTA_TIP_SYMBOL 1
 
 struct pta_edge {
-    uint64_t key;
+    uint64_t key;          /* TNT: where it starts; TIP: the complement of that */
     uint64_t address;      /* TNT: where it leads; TIP: the packet's target */
-    int32_t detour;        /* TIP, if IDLE: where it leads, from its start */
     int32_t return_offset; /* of the call, from its start */
     uint32_t row;
     uint16_t instructions;
     uint8_t effects;
-    uint8_t rest; /* the symbol of what is left of the packet, or 0 */
+    uint8_t symbol; /* the TNT's byte, or PTA_TIP_SYMBOL */
+    union {
+        uint32_t rest;  /* TNT: the byte for the branches that are left, or 0 */
+        int32_t detour; /* TIP, if IDLE: where it leads, from its start */
+    };
 };
 
 /* A cache: an edge may give way to another, and is then built again. */
 struct pta_edges {
     struct pta_edge *slots; /* they move when an edge is added */
-    size_t mask;
+    size_t count;
     size_t limit; /* bytes */
     size_t added; /* since it last grew */
     void *allocation;
@@ -44,17 +47,24 @@ void pta_edges_clear(struct pta_edges *edges);
 void pta_edges_free(struct pta_edges *edges);
 /* For an edge that is not in its home slot. `target` is 0 for a TNT. */
 const struct pta_edge *pta_edges_find(struct pta_edges *edges, struct pta_code *code,
-                                      uint64_t address, uint32_t symbol, uint64_t target);
+                                      uint64_t address, uint32_t symbol, uint64_t target)
+    __attribute__((cold));
 
-/* Holds for addresses below 2^56. */
-static inline uint64_t pta_edge_key(uint64_t address, uint32_t symbol)
+static inline size_t pta_edges_offset_mask(const struct pta_edges *edges)
 {
-    return address << 8 | symbol;
+    return (edges->count - 1) * sizeof *edges->slots;
 }
 
-/* `input` is a TNT's byte or a TIP's target. The address, which the previous edge gave, takes the
- * shortest way. */
-static inline size_t pta_edge_home(uint64_t address, uint64_t input, size_t mask)
+static inline bool pta_edge_is(const struct pta_edge *edge, uint64_t address, uint32_t symbol,
+                               uint64_t target, bool tip)
 {
-    return (address + (input * UINT64_C(0x9e3779b97f4a7c15) >> 40)) & mask;
+    return tip ? edge->key == ~address && edge->address == target
+               : edge->key == address && edge->symbol == (uint8_t)symbol;
+}
+
+/* The offset in bytes of an edge's home slot. `input` is a TNT's byte or a TIP's target. */
+static inline size_t pta_edge_home(uint64_t address, uint64_t input, size_t offset_mask)
+{
+    return ((uint32_t)address + (uint32_t)input * UINT32_C(0x9e3779b1)) * sizeof(struct pta_edge) &
+           offset_mask;
 }

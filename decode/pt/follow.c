@@ -5,6 +5,7 @@
 #include "decode/pt/stream.h"
 
 #define INLINE static inline __attribute__((always_inline))
+#define LIKELY(condition) __builtin_expect(!!(condition), true)
 #define UNLIKELY(condition) __builtin_expect(!!(condition), false)
 
 #define TIP_MASK 0x1f
@@ -23,76 +24,127 @@ static const struct {
     .size = { 1, 3, 5, 7, 7, 1, 9, 1 },
 };
 
+/* The kinds of loop, each compiled on its own. */
+enum style {
+    COARSE, /* most calls begin and end between two timing packets */
+    FINE,   /* a CYC comes before most packets */
+    LISTED, /* either, for a listener */
+};
+
 struct loop {
     struct pta_stream *stream;
-    const struct pta_edge *slots;
-    size_t mask;
-    uint64_t ip, instructions;
+    struct pta_decoder *decoder;
+    const char *slots;
+    size_t offset_mask;
+    uint64_t ip, instructions, calls;
     uint64_t now, next; /* the time of the last packet used, and of the one in hand */
     uint64_t spent;
-    struct pta_call *top, *last;
-    bool listed;
+    /* The calls above the floor are plain, and stand in for the top of the CPU's return stack. */
+    struct pta_call *top, *floor, *last;
+    enum style style;
 };
+
+INLINE void see_edges(struct loop *loop)
+{
+    loop->slots = (const char *)loop->decoder->edges.slots;
+    loop->offset_mask = pta_edges_offset_mask(&loop->decoder->edges);
+}
 
 INLINE const struct pta_edge *find_edge(struct loop *loop, uint32_t symbol, uint64_t target,
                                         bool tip)
 {
     const struct pta_edge *edge =
-        &loop->slots[pta_edge_home(loop->ip, tip ? target : symbol, loop->mask)];
-    if (UNLIKELY(edge->key != pta_edge_key(loop->ip, symbol) || (tip && edge->address != target))) {
-        struct pta_decoder *decoder = loop->stream->decoder;
-        edge = pta_edges_find(&decoder->edges, &decoder->code, loop->ip, symbol, target);
-        loop->slots = decoder->edges.slots;
-        loop->mask = decoder->edges.mask;
+        (const void *)(loop->slots +
+                       pta_edge_home(loop->ip, tip ? target : symbol, loop->offset_mask));
+    if (UNLIKELY(!pta_edge_is(edge, loop->ip, symbol, target, tip))) {
+        edge =
+            pta_edges_find(&loop->decoder->edges, &loop->decoder->code, loop->ip, symbol, target);
+        see_edges(loop);
     }
     return edge;
 }
 
-INLINE uint64_t *return_slot(struct pta_walk *walk)
+INLINE void open_top(struct loop *loop, uint32_t index, uint64_t tsc)
 {
-    return &walk->returns[walk->return_top % PTA_RETURN_SLOTS];
+    struct pta_figures *figures = &loop->decoder->figures;
+    struct pta_listener *listener = loop->stream->stack.listener;
+    loop->top->row = index;
+    loop->top->flags = 0;
+    if (loop->style == LISTED)
+        listener->enter(listener, figures->rows[index].function, tsc);
+    else
+        pta_call_open(figures, &figures->rows[index], loop->top, tsc, loop->spent);
 }
 
 INLINE void close_top(struct loop *loop, uint64_t tsc)
 {
-    loop->spent = pta_call_close(&loop->stream->stack, loop->listed, loop->top, tsc, loop->spent);
+    struct pta_figures *figures = &loop->decoder->figures;
+    struct pta_listener *listener = loop->stream->stack.listener;
+    if (loop->style == LISTED)
+        listener->leave(listener, tsc, false);
+    else if (loop->style == FINE || UNLIKELY(tsc != loop->top->start))
+        loop->spent =
+            pta_call_close(figures, &figures->rows[loop->top->row], loop->top, tsc, loop->spent);
+}
+
+INLINE void push(struct loop *loop, const struct pta_edge *edge, uint64_t tsc)
+{
+    (++loop->top)->return_address = loop->ip + (uint64_t)(int64_t)edge->return_offset;
+    loop->calls++;
+    open_top(loop, edge->row, tsc);
+}
+
+INLINE uint64_t pop(struct loop *loop)
+{
+    close_top(loop, loop->next);
+    return loop->top--->return_address;
+}
+
+INLINE bool returns_plainly(const struct loop *loop, uint64_t target, bool tip)
+{
+    return tip ? loop->top->return_address == target && !loop->top->flags
+               : loop->top != loop->floor;
 }
 
 /* Applies an edge's call and return, and gives where it leads; false, with nothing done, unless
  * the stack takes them in the plain way. */
 INLINE bool take_effects(struct loop *loop, const struct pta_edge *edge, bool tip, uint64_t *to)
 {
-    struct pta_stream *stream = loop->stream;
-    struct pta_walk *walk = &stream->walk;
     uint32_t effects = edge->effects;
+    if (!tip && effects == PTA_EDGE_RETURN) {
+        if (UNLIKELY(!returns_plainly(loop, 0, false)))
+            return false;
+        *to = pop(loop);
+        loop->now = loop->next;
+        return true;
+    }
+    if (effects == PTA_EDGE_CALL) {
+        if (UNLIKELY(loop->top == loop->last))
+            return false;
+        push(loop, edge, loop->now = loop->next);
+        return true;
+    }
     uint64_t start = effects & PTA_EDGE_EARLY ? loop->now : loop->next;
     if (effects & PTA_EDGE_CALL) {
-        uint64_t return_address = loop->ip + (uint64_t)(int64_t)edge->return_offset;
         if (UNLIKELY(loop->top == loop->last ||
-                     (tip && effects & PTA_EDGE_RETURN && return_address != *to)))
+                     (tip && effects & PTA_EDGE_RETURN &&
+                      loop->ip + (uint64_t)(int64_t)edge->return_offset != *to)))
             return false;
-        walk->return_top++;
-        *return_slot(walk) = (++loop->top)->return_address = return_address;
-        stream->totals[PTA_TOTAL_CALL_INSTRUCTIONS]++;
-        pta_call_open(&stream->stack, loop->listed, loop->top, edge->row, start, loop->spent);
-    } else {
-        if (UNLIKELY(loop->top->flags | (effects & PTA_EDGE_UNUSUAL)) ||
-            UNLIKELY(effects & PTA_EDGE_RETURN &&
-                     loop->top->return_address != (tip ? *to : *return_slot(walk))))
-            return false;
-        if (effects & PTA_EDGE_TAIL) {
-            close_top(loop, start);
-            pta_call_open(&stream->stack, loop->listed, loop->top, edge->row, start, loop->spent);
-        }
+        push(loop, edge, start);
+    } else if (UNLIKELY(effects & PTA_EDGE_UNUSUAL || loop->top->flags ||
+                        (effects & PTA_EDGE_RETURN && !returns_plainly(loop, *to, tip)))) {
+        return false;
+    } else if (effects & PTA_EDGE_TAIL) {
+        close_top(loop, start);
+        open_top(loop, edge->row, start);
     }
-    if (effects & PTA_EDGE_RETURN) {
-        close_top(loop, loop->next);
-        *to = loop->top--->return_address;
-        stream->totals[PTA_TOTAL_RETURN_INSTRUCTIONS]++;
-        if (!tip) {
-            *return_slot(walk) = 0;
-            walk->return_top--;
-        }
+    if (effects & PTA_EDGE_RETURN)
+        *to = pop(loop);
+    /* libipt keeps the address of a return that was not compressed. Should a compressed one ever
+     * get to it, libipt will tell where that leads. */
+    if (tip && effects & PTA_EDGE_RETURN) {
+        loop->floor = loop->top;
+        loop->stream->walk.return_count = 0;
     }
     loop->now = effects & PTA_EDGE_IDLE ? loop->now : loop->next;
     return true;
@@ -106,7 +158,7 @@ INLINE uint32_t follow_tnt(struct loop *loop, uint32_t symbol)
         uint64_t to = edge->address;
         if (!edge->effects)
             loop->now = loop->next;
-        else if (!take_effects(loop, edge, false, &to))
+        else if (UNLIKELY(!take_effects(loop, edge, false, &to)))
             break;
         loop->ip = to;
         loop->instructions += edge->instructions;
@@ -122,10 +174,10 @@ INLINE bool follow_tip(struct loop *loop, uint64_t target)
         uint64_t to = target;
         if (!edge->effects)
             loop->now = loop->next;
-        else if (!take_effects(loop, edge, true, &to))
+        else if (UNLIKELY(!take_effects(loop, edge, true, &to)))
             return false;
         loop->instructions += edge->instructions;
-        if (!edge->rest) {
+        if (LIKELY(!(edge->effects & PTA_EDGE_IDLE))) {
             loop->ip = target;
             return true;
         }
@@ -133,34 +185,29 @@ INLINE bool follow_tip(struct loop *loop, uint64_t target)
     }
 }
 
-/* Takes a CYC of one or two bytes, without a branch on which. */
+/* Takes a CYC of one or two bytes, if there is one. */
 INLINE const uint8_t *take_cyc(struct pta_pt_clock *clock, const uint8_t *at)
 {
-    uint32_t longer = at[0] >> 2 & 1, second = at[1] & -longer;
-    /* A CYC after a CYC may be erratum SKD007. */
-    if (UNLIKELY((second & 1) | ((at[1 + longer] & 3) == 3)))
-        return at;
-    uint64_t cycles = at[0] >> 3 | second << 4;
-    if (UNLIKELY(!pta_pt_clock_is_steady(clock))) {
-        pta_pt_clock_cyc(clock, cycles);
-    } else {
-        clock->cycles += cycles;
-        clock->fine += cycles * clock->ticks_per_cycle >> PTA_CYCLE_SHIFT;
-        clock->tsc = clock->base + clock->fine;
+    if (LIKELY((at[0] & 7) == 3)) {
+        pta_pt_clock_cyc(clock, at[0] >> 3);
+        return at + 1;
     }
-    return at + 1 + longer;
+    if ((at[0] & 7) != 7 || at[1] & 1)
+        return at;
+    pta_pt_clock_cyc(clock, (uint64_t)(at[0] >> 3 | at[1] << 4));
+    return at + 2;
 }
 
-INLINE const uint8_t *follow(struct loop *loop, const uint8_t *at, const uint8_t *end, bool cyc)
+INLINE const uint8_t *follow(struct loop *loop, const uint8_t *at, const uint8_t *end)
 {
     struct pta_walk *walk = &loop->stream->walk;
     while (at < end) {
-        if (cyc && (*at & 3) == 3) {
+        if (loop->style != COARSE) {
             at = take_cyc(&walk->clock, at);
             loop->next = pta_max(loop->now, walk->clock.tsc);
         }
         uint32_t byte = *at;
-        if (!(byte & 1) && byte > 2) {
+        if (!(byte & 1) && LIKELY(byte > 2)) {
             at++;
             uint32_t rest = follow_tnt(loop, byte);
             if (UNLIKELY(rest)) {
@@ -175,13 +222,14 @@ INLINE const uint8_t *follow(struct loop *loop, const uint8_t *at, const uint8_t
                               (walk->last_ip & tip_forms.kept[byte >> 5]);
             if (UNLIKELY(!follow_tip(loop, target)))
                 break;
-            walk->last_ip = target;
+            walk->last_ip = loop->ip;
             at += tip_forms.size[byte >> 5];
-        } else if (byte == MTC_OPCODE) {
-            pta_pt_clock_mtc(&walk->clock, at[1]);
+        } else if (LIKELY(byte == MTC_OPCODE)) {
+            if (loop->style == COARSE || UNLIKELY(!pta_pt_clock_regular_mtc(&walk->clock, at[1])))
+                pta_pt_clock_any_mtc(&walk->clock, at[1]);
             loop->next = pta_max(loop->now, walk->clock.tsc);
             at += 2;
-            if (UNLIKELY(loop->next >= loop->stream->decoder->code.era_end))
+            if (UNLIKELY(loop->next >= loop->decoder->code.era_end))
                 break;
         } else if (byte == 0) {
             at++;
@@ -192,40 +240,69 @@ INLINE const uint8_t *follow(struct loop *loop, const uint8_t *at, const uint8_t
     return at;
 }
 
+/* Moves the return addresses that plain calls have too out of the CPU's return stack. */
+static struct pta_call *lower_floor(struct pta_walk *walk, struct pta_call *top)
+{
+    while (walk->return_count && !top->flags &&
+           top->return_address == walk->returns[walk->return_top % PTA_RETURN_SLOTS]) {
+        pta_walk_pop_return(walk);
+        top--;
+    }
+    return top;
+}
+
 INLINE const uint8_t *follow_as(struct pta_stream *stream, const uint8_t *at, const uint8_t *end,
-                                bool cyc, bool listed)
+                                enum style style)
 {
     struct pta_callstack *stack = &stream->stack;
     struct loop loop = {
         .stream = stream,
-        .slots = stream->decoder->edges.slots,
-        .mask = stream->decoder->edges.mask,
+        .decoder = stream->decoder,
         .ip = stream->at.ip,
         .now = stack->now,
         .next = pta_max(stack->now, stream->walk.clock.tsc),
         .spent = stack->spent,
         .top = pta_stack_top(stack),
+        .floor = lower_floor(&stream->walk, pta_stack_top(stack)),
         .last = &stack->calls.items[pta_min(stack->calls.capacity, PTA_MAX_CALL_DEPTH) - 1],
-        .listed = listed,
+        .style = style,
     };
-    at = follow(&loop, at, end, cyc);
+    see_edges(&loop);
+    at = follow(&loop, at, end);
+    for (size_t above = pta_min((size_t)(loop.top - loop.floor), PTA_RETURN_SLOTS); above; above--)
+        pta_walk_push_return(&stream->walk, (loop.top + 1 - above)->return_address);
+    size_t depth = (size_t)(loop.top - stack->calls.items) + 1;
     stream->at.ip = loop.ip;
     stream->at.steps += loop.instructions;
     stream->totals[PTA_TOTAL_INSTRUCTIONS] += loop.instructions;
+    stream->totals[PTA_TOTAL_CALL_INSTRUCTIONS] += loop.calls;
+    stream->totals[PTA_TOTAL_RETURN_INSTRUCTIONS] += loop.calls + stack->calls.count - depth;
     stack->now = loop.now;
     stack->spent = loop.spent;
-    stack->calls.count = (size_t)(loop.top - stack->calls.items) + 1;
+    stack->calls.count = depth;
     return at;
+}
+
+static __attribute__((noinline)) const uint8_t *follow_coarse(struct pta_stream *stream,
+                                                              const uint8_t *at, const uint8_t *end)
+{
+    return follow_as(stream, at, end, COARSE);
+}
+
+static __attribute__((noinline)) const uint8_t *follow_fine(struct pta_stream *stream,
+                                                            const uint8_t *at, const uint8_t *end)
+{
+    return follow_as(stream, at, end, FINE);
 }
 
 /* The timing packets that go on while the thread is in the kernel. */
 static const uint8_t *pass_time(struct pta_pt_clock *clock, const uint8_t *at, const uint8_t *end)
 {
     while (at < end) {
-        if ((*at & 3) == 3)
-            at = take_cyc(clock, at);
+        at = take_cyc(clock, at);
         if (*at == MTC_OPCODE) {
-            pta_pt_clock_mtc(clock, at[1]);
+            if (!pta_pt_clock_regular_mtc(clock, at[1]))
+                pta_pt_clock_any_mtc(clock, at[1]);
             at += 2;
         } else if (*at == 0) {
             at++;
@@ -244,14 +321,14 @@ void pta_follow_edges(struct pta_stream *stream, uint64_t limit)
     const uint8_t *end = pta_stream_bytes(stream, limit - LONGEST_STEP);
     if (stream->at.flow != PTA_FLOW_RUNNING)
         at = pass_time(&stream->walk.clock, at, end);
-    else if (!stream->stack.calls.count || stream->at.ip >> 56 ||
+    else if (!stream->stack.calls.count || (int64_t)stream->at.ip < 0 ||
              stream->walk.clock.tsc >= stream->decoder->code.era_end)
         return;
     else if (stream->stack.listener)
-        at = follow_as(stream, at, end, true, true);
+        at = follow_as(stream, at, end, LISTED);
     else if (stream->config.cyc)
-        at = follow_as(stream, at, end, true, false);
+        at = follow_fine(stream, at, end);
     else
-        at = follow_as(stream, at, end, false, false);
+        at = follow_coarse(stream, at, end);
     stream->walk.offset += (uint64_t)(at - start);
 }

@@ -32,7 +32,7 @@ void *pta_listing_new(size_t size, struct pta_decoder *decoder, struct pta_pt_so
     }
     listing->decoder = decoder;
     listing->source = source;
-    listing->cursor.catalog = pta_code_catalog(&decoder->code);
+    listing->cursor.catalog = pta_space_catalog(decoder->code.space);
     listing->cursor.origin =
         (struct pta_origin){ .source = PTA_SOURCE_INTEL_PT,
                              .has_calls = true,

@@ -65,11 +65,23 @@ struct pta_walk {
     uint64_t last_ip;
     uint64_t bits; /* branches that wait for a deferred TIP, the oldest highest */
     uint32_t bit_count;
-    bool has_fup, after_short_cyc;
+    bool has_fup;
     uint64_t fup_ip, fup_tsc;
-    uint32_t return_top;
-    uint64_t returns[PTA_RETURN_SLOTS]; /* 0 where empty */
+    uint32_t return_top, return_count;
+    uint64_t returns[PTA_RETURN_SLOTS];
 };
+
+static inline void pta_walk_push_return(struct pta_walk *walk, uint64_t address)
+{
+    walk->returns[++walk->return_top % PTA_RETURN_SLOTS] = address;
+    walk->return_count += walk->return_count < PTA_RETURN_SLOTS;
+}
+
+static inline uint64_t pta_walk_pop_return(struct pta_walk *walk)
+{
+    walk->return_count--;
+    return walk->returns[walk->return_top-- % PTA_RETURN_SLOTS];
+}
 
 struct pta_stream {
     struct pta_decoder *decoder;

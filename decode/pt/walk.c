@@ -4,6 +4,7 @@
 
 /* Erratum SKD007 makes an OVF's second byte look like this CYC. */
 #define OVF_AS_CYC 0xf3
+#define OVF_FIRST_BYTE 0x02
 
 /* Runs the block at the current address, whose branch goes to `to`, at `tsc` if that is later. */
 static void run_block(struct pta_stream *stream, struct pta_block block, uint64_t to, uint64_t tsc)
@@ -15,7 +16,7 @@ static void run_block(struct pta_stream *stream, struct pta_block block, uint64_
     struct pta_move move;
     pta_block_move(&stream->decoder->code, start, block, to, &move);
     if (move.kind == PTA_MOVE_CALL)
-        walk->returns[++walk->return_top % PTA_RETURN_SLOTS] = move.return_address;
+        pta_walk_push_return(walk, move.return_address);
     pta_stack_move(&stream->stack, &move);
     stream->at.ip = to;
 }
@@ -84,12 +85,10 @@ static bool use_bits(struct pta_stream *stream)
         if (!reach(stream, &block))
             return false;
         bool taken = walk->bits >> (walk->bit_count - 1) & 1;
-        uint64_t *slot = &walk->returns[walk->return_top % PTA_RETURN_SLOTS];
+
         uint64_t to = taken ? pta_block_target(stream->at.ip, block) : stream->at.ip + block.size;
-        if (block.branch == PTA_BRANCH_RETURN && taken && *slot) {
-            to = *slot;
-            *slot = 0;
-            walk->return_top--;
+        if (block.branch == PTA_BRANCH_RETURN && taken && walk->return_count) {
+            to = pta_walk_pop_return(walk);
         } else if (block.branch != PTA_BRANCH_CONDITIONAL) {
             return block.branch == PTA_BRANCH_INDIRECT_JUMP ||
                    block.branch == PTA_BRANCH_INDIRECT_CALL;
@@ -173,7 +172,8 @@ static bool take_packet(struct pta_stream *stream, const struct pt_packet *packe
 static bool hides_overflow(const struct pta_stream *stream)
 {
     const uint8_t *next = pta_stream_bytes(stream, stream->walk.offset);
-    return next[0] == OVF_AS_CYC && stream->walk.after_short_cyc &&
+    return next[0] == OVF_AS_CYC &&
+           (stream->walk.offset == stream->held_offset || next[-1] == OVF_FIRST_BYTE) &&
            pta_pt_errata(&stream->config).skd007;
 }
 
@@ -187,7 +187,7 @@ bool pta_walk_packets(struct pta_stream *stream, uint64_t limit)
         &stream->config, pta_stream_bytes(stream, first), pta_stream_bytes(stream, limit));
     bool usual = packets, by_edges = !stream->watcher || !stream->watcher->run;
     while (usual && walk->offset < limit) {
-        if (by_edges && !walk->bit_count && !walk->has_fup && !walk->after_short_cyc) {
+        if (by_edges && !walk->bit_count && !walk->has_fup && !hides_overflow(stream)) {
             pta_follow_edges(stream, limit);
             if (!(usual = use_bits(stream)))
                 break;
@@ -198,10 +198,8 @@ bool pta_walk_packets(struct pta_stream *stream, uint64_t limit)
         if (size == -pte_eos)
             break;
         usual = size > 0 && !hides_overflow(stream) && take_packet(stream, &packet);
-        if (usual) {
+        if (usual)
             walk->offset += (uint64_t)size;
-            walk->after_short_cyc = packet.type == ppt_cyc && size == 2;
-        }
     }
     pt_pkt_free_decoder(packets);
     return usual;
