@@ -213,11 +213,12 @@ struct pta_packet_state pta_scanner_state(const struct pta_scanner *scanner)
     if (!state.has_crystal)
         return state;
     /* Counted cycles may overshoot, but the crystal must stay short of the next MTC. */
-    uint64_t crystal = pta_min(pta_scale(clock->fine, clock->denominator, clock->numerator),
-                               ~clock->ctc & ((1U << clock->period) - 1));
+    uint64_t crystal =
+        pta_min(pta_scale(pta_pt_clock_fine(clock), clock->denominator, clock->numerator),
+                ~clock->ctc & ((1U << clock->period) - 1));
     uint64_t ticks = pta_scale(crystal, clock->numerator, clock->denominator);
     state.crystal = (uint16_t)(clock->ctc + crystal);
-    state.fast_counter = (uint16_t)pta_min(clock->fine - ticks, MAX_FAST_COUNTER);
+    state.fast_counter = (uint16_t)pta_min(pta_pt_clock_fine(clock) - ticks, MAX_FAST_COUNTER);
     state.tsc = clock->base + ticks + state.fast_counter;
     return state;
 }

@@ -42,14 +42,9 @@ static void calibrate(struct pta_pt_clock *clock, uint32_t ctc)
     clock->cycles = 0;
 }
 
-static bool has_counted_cycles(const struct pta_pt_clock *clock)
-{
-    return clock->tsc != clock->base && !clock->rewinds;
-}
-
 static bool is_steady(const struct pta_pt_clock *clock)
 {
-    return has_counted_cycles(clock) || clock->ctc == clock->cyc_ctc;
+    return pta_pt_clock_fine(clock) || clock->ctc == clock->cyc_ctc;
 }
 
 void pta_pt_clock_any_mtc(struct pta_pt_clock *clock, uint8_t payload)
@@ -60,7 +55,7 @@ void pta_pt_clock_any_mtc(struct pta_pt_clock *clock, uint8_t payload)
     clock->regular_mtc = NO_PAYLOAD;
     if (!clock->has_tma)
         return;
-    if (has_counted_cycles(clock) || clock->lost_cyc || !clock->has_mtc)
+    if (pta_pt_clock_fine(clock) || clock->lost_cyc || !clock->has_mtc)
         clock->cyc_ctc = ctc;
     if (!clock->has_mtc) {
         /* The TMA lacked the high bits: take the nearest earlier count that fits it. */

@@ -26,6 +26,13 @@ struct pta_pt_clock pta_pt_clock_start(const struct pta_pt_config *config);
 /* Takes any packet. False if libipt would refuse it, or if it is too odd to follow. */
 bool pta_pt_clock_update(struct pta_pt_clock *clock, const struct pta_pt_config *config,
                          const struct pt_packet *packet, bool in_header);
+
+/* The ticks counted from CYC packets since the last MTC. */
+static inline uint64_t pta_pt_clock_fine(const struct pta_pt_clock *clock)
+{
+    return clock->rewinds ? 0 : clock->tsc - clock->base;
+}
+
 void pta_pt_clock_any_mtc(struct pta_pt_clock *clock, uint8_t payload);
 void pta_pt_clock_any_cyc(struct pta_pt_clock *clock, uint64_t cycles) __attribute__((cold));
 

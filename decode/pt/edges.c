@@ -82,7 +82,9 @@ static bool add_block(struct draft *draft, struct pta_block block)
         to = draft->target;
         break;
     default:
-        if (pta_block_needs_packet(block))
+        /* An edge counts call instructions by its calls, which one that reads the IP is not. */
+        if (pta_block_needs_packet(block) ||
+            (block.branch == PTA_BRANCH_CALL && !block.displacement))
             return false;
     }
     if (block.branch == PTA_BRANCH_RETURN) {
