@@ -242,8 +242,8 @@ def test_an_overwriting_ring_keeps_the_newest_calls(run):
 
 
 def test_overflows_are_marked_gaps(run):
-    live = run(["--overflow-every", "4K"])
-    work_until(live, "work 0 20 0", lambda windows: len(windows) >= 5)
+    live = run(["--overflow-every", "2K"])
+    work_until(live, "work 0 6 0", lambda windows: len(windows) >= 3)
     assert "overflow" in {gap["reason"] for gap in live.trace()["threads"][0]["gaps"]}
 
 

@@ -20,6 +20,7 @@
 #include <pub_tool_mallocfree.h>
 #include <pub_tool_vki.h>
 
+#define NS_PER_SECOND 1000000000ULL
 #define PAGE 4096UL
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))

@@ -2,7 +2,6 @@
 
 #include <time.h>
 
-#define NS_PER_SECOND 1000000000ULL
 #define SIMULATED_START (1ULL << 40)
 
 uint64_t executed;

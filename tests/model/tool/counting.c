@@ -6,8 +6,7 @@
 
 enum {
     MIN_CLOCK_PERIOD_NS = 10000,
-    MAX_POLL_NS = 1000000,
-    NS_PER_SECOND = 1000000000
+    MAX_POLL_NS = 1000000
 };
 
 uint64_t counting_period(const struct event *event)

@@ -6,12 +6,13 @@
 #include "tests/model/tool/descriptor.h"
 #include "tests/model/tool/ring.h"
 
-#define UNLINK(head, item, next)       \
-    do {                               \
-        struct event **link = &(head); \
-        while (*link != (item))        \
-            link = &(*link)->next;     \
-        *link = (item)->next;          \
+#define UNLINK(head, item, next)         \
+    do {                                 \
+        struct event **link = &(head);   \
+        while (*link && *link != (item)) \
+            link = &(*link)->next;       \
+        if (*link)                       \
+            *link = (item)->next;        \
     } while (0)
 
 struct event *opened_events;
@@ -73,6 +74,7 @@ static void end_child(struct event *child)
     parent->tally.enabled_ns += child->tally.enabled_ns;
     parent->tally.running_ns += child->tally.running_ns;
     UNLINK(parent->children, child, next_child);
+    VG_(free)(child->pt);
     VG_(free)(child);
 }
 
@@ -87,8 +89,7 @@ void event_release_if_unused(struct event *event)
     for (struct event *member = opened_events; member; member = member->next_opened)
         if (member->leader == event)
             member->leader = member;
-    if (event->pt)
-        VG_(free)(event->pt);
+    VG_(free)(event->pt);
     VG_(free)(event);
 }
 

@@ -26,7 +26,8 @@ enum ip_form {
 };
 enum {
     SHORT_TNT_BITS = 6,
-    LONG_TNT_BITS = 47
+    LONG_TNT_BITS = 47,
+    LONGEST_MTC_STEP = 100
 };
 
 #define PSB_HALF 0x8202820282028202ULL
@@ -129,8 +130,7 @@ static void schedule_mtc(struct tracer *tracer, uint64_t index)
 static void put_due_mtcs(struct tracer *tracer, uint64_t tsc)
 {
     enum {
-        UNTHINNED = 32,
-        THINNED_STEP = 100
+        UNTHINNED = 32
     };
     flush_tnt(tracer);
     uint64_t last = crystal_at(tsc) >> tracer->mtc_shift;
@@ -139,7 +139,7 @@ static void put_due_mtcs(struct tracer *tracer, uint64_t tsc)
             put_cyc(tracer, tracer->mtc_tsc);
             put(tracer, (tracer->mtc_index & 0xff) << 8 | OP_MTC, 2);
         }
-        uint64_t step = count < UNTHINNED ? 1 : MIN(THINNED_STEP, last - tracer->mtc_index);
+        uint64_t step = count < UNTHINNED ? 1 : MIN(LONGEST_MTC_STEP, last - tracer->mtc_index);
         schedule_mtc(tracer, tracer->mtc_index + MAX(step, 1));
     }
 }
@@ -183,13 +183,15 @@ static void begin_overflow(struct tracer *tracer)
     tracer->losing(tracer, true);
 }
 
+/* Timing packets are lost too, but not so many that the MTC payload becomes ambiguous. */
 static void end_overflow(struct tracer *tracer, uint64_t tsc)
 {
     put_cyc(tracer, tsc);
     put(tracer, OP_OVF, 2);
     forget_history(tracer);
     if (tracer->with_mtc)
-        schedule_mtc(tracer, MIN((crystal_at(tsc) >> tracer->mtc_shift), tracer->mtc_index + 100));
+        schedule_mtc(tracer, MIN((crystal_at(tsc) >> tracer->mtc_shift),
+                                 tracer->mtc_index + LONGEST_MTC_STEP));
     tracer->branches_to_lose = 0;
     schedule_overflow(tracer);
     tracer->losing(tracer, false);

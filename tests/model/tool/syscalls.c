@@ -16,8 +16,7 @@
 #include <sys/mman.h>
 
 enum {
-    ARGUMENT_COUNT = 6,
-    SYSCALL_LENGTH = 2
+    ARGUMENT_COUNT = 6
 };
 
 static const size_t argument_registers[ARGUMENT_COUNT] = { GUEST(RDI), GUEST(RSI), GUEST(RDX),
@@ -54,7 +53,8 @@ static long redirect_path(long number, const uint64_t *arguments, int which)
         rest = "/../perf_event_paranoid";
     if (!rest)
         return FOR_THE_KERNEL;
-    VG_(snprintf)(replacement, sizeof replacement, "%s/sysfs/%s%s", VG_(libdir), profile.name, rest);
+    VG_(snprintf)
+    (replacement, sizeof replacement, "%s/sysfs/%s%s", VG_(libdir), profile.name, rest);
     uint64_t changed[ARGUMENT_COUNT];
     memcpy(changed, arguments, sizeof changed);
     changed[which] = ADDRESS(replacement);
@@ -156,7 +156,9 @@ static long answer(struct thread *thread, long number, const uint64_t *arguments
         return kernel_call(number, arguments);
     /* An invalid `how` changes nothing, and is a way to ask whether memory can be read. */
     case SYS_rt_sigprocmask:
-        return arguments[1] && (uint32_t)arguments[0] > VKI_SIG_SETMASK ? kernel_call(number, arguments) : FOR_THE_KERNEL;
+        return arguments[1] && (uint32_t)arguments[0] > VKI_SIG_SETMASK
+                   ? kernel_call(number, arguments)
+                   : FOR_THE_KERNEL;
     case SYS_epoll_pwait2:
         return -ENOSYS;
     default:

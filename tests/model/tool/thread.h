@@ -5,6 +5,10 @@
 
 #include <libvex_guest_amd64.h>
 
+enum {
+    SYSCALL_LENGTH = 2
+};
+
 struct thread {
     struct thread *next;
     ThreadId id; /* Valgrind's */
