@@ -90,9 +90,9 @@ def test_perf_script_decodes_a_recording_to_the_truth(options, tmp_path):
     assert steps == true_steps
 
     assert json.loads(totals.read_text())["instructions"] == instructions
-    assert len(perf_script(data, "--itrace=i100i", "-F", "tid")) in range(
-        instructions // 100 - 3, instructions // 100 + 1
-    )
+    # perf reports each thread's every tenth instruction.
+    tenths = len(perf_script(data, "--itrace=i10i", "-F", "tid"))
+    assert 0 <= instructions // 10 - tenths <= len(true_steps)
 
 
 def test_max_bytes_ends_an_endless_program(tmp_path):

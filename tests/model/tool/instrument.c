@@ -18,8 +18,10 @@ enum {
 struct builder {
     IRSB *out;
     uint64_t ip, length;
-    uint64_t done; /* instructions before this one */
+    uint64_t done; /* earlier instructions that `executed` does not include yet */
+    uint64_t left; /* instructions after this one */
     int branch;
+    bool counted; /* it is a branch, and has been reported */
 };
 
 static OSet *breakpoints;
@@ -130,6 +132,7 @@ static void add_branch(struct builder *builder, IRExpr *target)
             builder,
             IRExpr_Unop(Iop_1Uto64, compute(builder, IRExpr_Binop(Iop_CmpNE64, target, after))));
     add_executed(builder, number(builder->done + 1));
+    builder->counted = true;
     IRExpr *wanted =
         compute(builder, IRExpr_Binop(Iop_CmpNE64, load(builder, &branches_wanted), number(0)));
     IRExpr *sp = compute(builder, IRExpr_Get(GUEST(RSP), Ity_I64));
@@ -209,20 +212,20 @@ static void copy_helper_call(struct builder *builder, IRStmt *statement)
         call_with_registers(builder, after_rdtscp);
 }
 
-/* Returns whether the exit was the block's conditional branch. */
-static bool add_side_exit(struct builder *builder, const IRStmt *exit)
+static void add_side_exit(struct builder *builder, const IRStmt *exit)
 {
     uint64_t target = exit->Ist.Exit.dst->Ico.U64;
     IRExpr *guard = exit->Ist.Exit.guard;
     if (builder->branch == BRANCH_TAKEN) {
-        add_branch(builder,
-                   compute(builder, IRExpr_ITE(guard, number(target), builder->out->next)));
-        return true;
+        /* Unlike other branches, loop and jrcxz don't end their block. */
+        IRExpr *otherwise =
+            builder->left ? number(builder->ip + builder->length) : builder->out->next;
+        add_branch(builder, compute(builder, IRExpr_ITE(guard, number(target), otherwise)));
+    } else {
+        add_executed(builder,
+                     compute(builder, IRExpr_ITE(guard, count_when_leaving_for(builder, target),
+                                                 number(0))));
     }
-    add_executed(
-        builder,
-        compute(builder, IRExpr_ITE(guard, count_when_leaving_for(builder, target), number(0))));
-    return false;
 }
 
 static void add_final_exit(struct builder *builder)
@@ -243,24 +246,35 @@ static void add_final_exit(struct builder *builder)
                                                          : 0));
 }
 
-/* Interrupts strike at one instruction of each block, picked by the block's address. */
-static uint64_t pick_checkpoint(const IRSB *block)
+/* Counts the instructions, and picks by the block's address the one that interrupts strike at. */
+static uint64_t pick_checkpoint(struct builder *builder, const IRSB *block)
 {
-    uint64_t count = 0, hash = 0;
+    uint64_t hash = 0;
     for (Int i = 0; i < block->stmts_used; i++)
-        if (block->stmts[i]->tag == Ist_IMark && count++ == 0)
+        if (block->stmts[i]->tag == Ist_IMark && builder->left++ == 0)
             hash = block->stmts[i]->Ist.IMark.addr * 0x9e3779b97f4a7c15ULL >> 32;
-    return count ? hash % count : 0;
+    return builder->left ? hash % builder->left : 0;
+}
+
+static void end_inner_instruction(struct builder *builder)
+{
+    tl_assert2(builder->branch <= BRANCH_TAKEN, "a jump inside a block, at %#lx", builder->ip);
+    /* Valgrind removes an exit that it can prove is not taken. */
+    if (builder->branch == BRANCH_TAKEN && !builder->counted)
+        add_branch(builder, number(builder->ip + builder->length));
+    builder->done = builder->counted ? 0 : builder->done + 1;
+    builder->counted = false;
 }
 
 static void begin_instruction(struct builder *builder, IRStmt *mark, uint64_t checkpoint)
 {
-    builder->done += builder->ip != 0;
+    if (builder->ip)
+        end_inner_instruction(builder);
     builder->ip = mark->Ist.IMark.addr;
     builder->length = mark->Ist.IMark.len;
     builder->branch = builder->length ? classify((const uint8_t *)builder->ip) : NOT_A_BRANCH;
     addStmtToIRSB(builder->out, mark);
-    if (builder->done == checkpoint)
+    if (--builder->left == checkpoint)
         add_checkpoint(builder);
     if (breakpoints && VG_(OSetWord_Contains)(breakpoints, builder->ip))
         call_with_registers(builder, on_breakpoint);
@@ -269,22 +283,20 @@ static void begin_instruction(struct builder *builder, IRStmt *mark, uint64_t ch
 IRSB *instrument_block(const IRSB *block)
 {
     struct builder builder = { .out = deepCopyIRSBExceptStmts(block) };
-    uint64_t checkpoint = pick_checkpoint(block);
-    bool branched = false;
+    uint64_t checkpoint = pick_checkpoint(&builder, block);
     for (Int i = 0; i < block->stmts_used; i++) {
         IRStmt *statement = block->stmts[i];
         if (statement->tag == Ist_IMark) {
-            tl_assert2(!builder.ip || builder.branch == NOT_A_BRANCH, "a branch inside a block");
             begin_instruction(&builder, statement, checkpoint);
         } else if (statement->tag == Ist_Dirty) {
             copy_helper_call(&builder, statement);
         } else {
             if (statement->tag == Ist_Exit && builder.ip)
-                branched = add_side_exit(&builder, statement);
+                add_side_exit(&builder, statement);
             addStmtToIRSB(builder.out, statement);
         }
     }
-    if (builder.ip && !branched)
+    if (builder.ip && !builder.counted)
         add_final_exit(&builder);
     return builder.out;
 }

@@ -11,7 +11,10 @@
 
 #define OPAQUE __attribute__((noipa))
 
-enum { MAX_THREADS = 8, TREE_DEPTH = 6 };
+enum {
+    MAX_THREADS = 8,
+    TREE_DEPTH = 6
+};
 
 static unsigned rounds, pause_us;
 static _Thread_local uint64_t seed;

@@ -52,6 +52,16 @@ OPAQUE static void sort(unsigned seed)
     qsort(values, 64, sizeof *values, compare);
 }
 
+/* The branches that only hand-written assembly uses. */
+OPAQUE static void count_down(unsigned long count)
+{
+    __asm__ volatile("jrcxz 2f; 1: nop; loop 1b; 2: mov $1, %%ecx; jrcxz 3f; nop; 3: xor %%ecx, "
+                     "%%ecx; jrcxz 4f; nop; 4:"
+                     : "+c"(count)
+                     :
+                     : "cc");
+}
+
 static void on_signal(int number)
 {
     sink = leaf((unsigned)number);
@@ -64,6 +74,7 @@ void run_workload(unsigned rounds)
         sort(round);
         recurse(100, NULL);
         jump_out();
+        count_down(round % 3);
         spin(200);
         if (round % 4 == 0)
             raise(SIGUSR1);
