@@ -27,9 +27,10 @@ foreach(source IN LISTS unit_sources)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
 
-# Folders with a build of their own: programs/AREA, bench/AREA, fuzz.
-file(GLOB parts CONFIGURE_DEPENDS programs/*/CMakeLists.txt bench/*/CMakeLists.txt
-     fuzz/CMakeLists.txt)
+add_subdirectory(fuzz)
+
+# Folders with a build of their own: programs/AREA, bench/AREA.
+file(GLOB parts CONFIGURE_DEPENDS programs/*/CMakeLists.txt bench/*/CMakeLists.txt)
 if(NOT PTAGENT_SANITIZE)
   set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/programs)
   set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/programs)

@@ -215,17 +215,18 @@ uint64_t pta_builder_tsc(const struct pta_builder *builder, uint64_t perf_time)
 
 void pta_builder_free(struct pta_builder *builder)
 {
+    struct pta_spill *spill = &builder->recording->spill;
     pta_array_each (lane, &builder->lanes) {
-        pta_array_free(&(*lane)->chunks);
-        pta_array_free(&(*lane)->stops);
-        pta_array_free(&(*lane)->turns);
+        pta_spill_free(spill, &(*lane)->chunks);
+        pta_spill_free(spill, &(*lane)->stops);
+        pta_spill_free(spill, &(*lane)->turns);
         free(*lane);
     }
     pta_pager_release(&builder->pager);
     pta_array_free(&builder->lanes);
-    pta_array_free(&builder->records);
-    pta_array_free(&builder->pinned);
-    pta_array_free(&builder->build_ids);
+    pta_spill_free(spill, &builder->records);
+    pta_spill_free(spill, &builder->pinned);
+    pta_spill_free(spill, &builder->build_ids);
     pta_map_free(&builder->lane_index);
     pta_map_free(&builder->threads);
     pta_map_free(&builder->processes);

@@ -65,9 +65,9 @@ struct pta_builder {
     struct pta_map build_id_index; /* by the path's number */
 };
 
-/* Adds an item to an array, or remembers that memory ran out. */
+/* Adds an item to an array, or remembers that memory ran out. The array is the spill's to free. */
 #define pta_builder_push(builder, array, ...)                       \
-    (pta_array_reserve(array, (array)->count + 1)                   \
+    (pta_spill_room(&(builder)->recording->spill, array)            \
          ? (void)((array)->items[(array)->count++] = (__VA_ARGS__)) \
          : (void)((builder)->failed = true))
 

@@ -172,7 +172,7 @@ static void lay_out_lanes(struct pta_builder *builder, struct pta_scanner *scann
             break;
         }
     }
-    pta_array_free(&segments);
+    pta_spill_free(&recording->spill, &segments);
 }
 
 static int in_order(const void *first, const void *second)
@@ -183,11 +183,10 @@ static int in_order(const void *first, const void *second)
     return a->from != b->from ? pta_compare(a->from, b->from) : pta_compare(a->to, b->to);
 }
 
-static void finish_thread(struct pta_recording *recording, struct pta_recorded_thread *thread)
+static void finish_thread(struct pta_builder *builder, struct pta_recorded_thread *thread)
 {
-    struct pta_origin *origin = &recording->origin;
-    if (thread->slices.count)
-        qsort(thread->slices.items, thread->slices.count, sizeof *thread->slices.items, in_order);
+    struct pta_origin *origin = &builder->recording->origin;
+    builder->failed |= !pta_spill_sort(&builder->recording->spill, &thread->slices, in_order);
     pta_array_each (sample, &thread->samples) {
         if (sample->event->is_profile) {
             origin->has_samples = thread->has_profile = true;
@@ -227,7 +226,7 @@ static void finish_threads(struct pta_builder *builder)
     for (size_t i = 0; i < recording->processes.count; i++) {
         struct pta_recorded_thread *thread = recording->processes.items[i]->first_thread;
         for (; thread; thread = thread->next) {
-            finish_thread(recording, thread);
+            finish_thread(builder, thread);
             if (builder->described && i >= builder->described)
                 thread->has_trace = false;
             else if (!busiest || weight_of(thread) > weight_of(busiest))
@@ -266,6 +265,9 @@ int pta_builder_finish(struct pta_builder *builder, const char *name, struct pta
     pta_scanner_free(scanner);
     finish_threads(builder);
     finish_origin(builder);
+    if (recording->lost_records)
+        note(builder, "record with a larger ring (perf record -m)",
+             "perf lost records, so some samples, mappings or switches are missing");
     if (builder->failed)
         return pta_fail_memory(error);
     if (recording->origin.has_calls || recording->origin.has_samples)

@@ -27,13 +27,22 @@ static int copy_all(int from, int to)
     }
 }
 
-/* The descriptor of the copy. */
-static int spool(int fd, const char *name, const char *folder, struct pta_error *error)
+int pta_nameless_file(const char *folder)
 {
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/ptagent-XXXXXX", folder);
-    int copy = mkostemp(path, O_CLOEXEC);
-    int result = copy < 0 || unlink(path) != 0 ? -errno : copy_all(fd, copy);
+    int fd = mkostemp(path, O_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+    unlink(path);
+    return fd;
+}
+
+/* The descriptor of the copy. */
+static int spool(int fd, const char *name, const char *folder, struct pta_error *error)
+{
+    int copy = pta_nameless_file(folder);
+    int result = copy < 0 ? copy : copy_all(fd, copy);
     if (result == 0)
         return copy;
     if (copy >= 0)

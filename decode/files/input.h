@@ -24,6 +24,9 @@ int pta_input_open(struct pta_input *input, const char *path, const char *spool_
                    struct pta_error *error);
 void pta_input_close(struct pta_input *input);
 
+/* The descriptor of a new file that vanishes with it, or -errno. */
+int pta_nameless_file(const char *folder);
+
 /* The kernel maps up to this much of a file at one touch. */
 #define PTA_PAGER_GRANULE ((size_t)2 << 20)
 #define PTA_PAGER_CAPACITY 8

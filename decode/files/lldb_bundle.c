@@ -218,6 +218,9 @@ static size_t mark_size(const struct pta_input *input)
 
 bool pta_is_lldb_bundle(const struct pta_input *input)
 {
+    const char *ending = strrchr(input->name, '.');
+    if (ending && strcasecmp(ending, ".json") == 0)
+        return true;
     size_t at = mark_size(input);
     while (at < input->size && at < PTA_MIB && isspace(input->bytes[at]))
         at++;

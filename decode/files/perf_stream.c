@@ -188,6 +188,9 @@ static bool read_kernel_record(struct pta_perf_stream *stream, const uint8_t *by
     struct pta_perf_record record;
     if (pta_perf_record_parse(&events[event]->layout, bytes, size, &record) < 0)
         return false;
+    /* There is one at each switch, but only the end of a full ring matters. */
+    if (record.type == PERF_RECORD_AUX && !(record.aux.flags & PERF_AUX_FLAG_TRUNCATED))
+        return true;
     /* Some versions of perf give the records they make up a time of all ones. */
     uint64_t time = record.time == UINT64_MAX ? 0 : record.time;
     pta_builder_push(
@@ -263,6 +266,6 @@ bool pta_perf_stream_read(struct pta_perf_stream *stream, uint64_t from, uint64_
 
 void pta_perf_stream_free(struct pta_perf_stream *stream)
 {
-    pta_array_free(&stream->attrs);
+    pta_spill_free(&stream->builder->recording->spill, &stream->attrs);
     pta_map_free(&stream->event_index);
 }

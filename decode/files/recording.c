@@ -44,7 +44,7 @@ static int read_input(struct pta_builder *builder, const struct pta_input *input
 int pta_recording_read(struct pta_recording *recording, const struct pta_input *input,
                        const struct pta_recording_options *options, struct pta_error *error)
 {
-    *recording = (struct pta_recording){ 0 };
+    *recording = (struct pta_recording){ .spill.folder = options->spool_folder };
     struct pta_builder builder = { .recording = recording, .options = options };
     pta_builder_adopt(&builder, input);
     int result = builder.failed ? pta_fail_memory(error) : read_input(&builder, input, error);
@@ -72,23 +72,23 @@ int pta_recording_open(struct pta_recording *recording, const struct pta_recordi
     return result < 0 ? result : pta_recording_read(recording, &input, options, error);
 }
 
-static void free_process(struct pta_recorded_process *process)
+static void free_process(struct pta_spill *spill, struct pta_recorded_process *process)
 {
     for (struct pta_recorded_thread *thread = process->first_thread, *next; thread; thread = next) {
         next = thread->next;
-        pta_array_free(&thread->slices);
-        pta_array_free(&thread->samples);
-        pta_array_free(&thread->off_cpu);
+        pta_spill_free(spill, &thread->slices);
+        pta_spill_free(spill, &thread->samples);
+        pta_spill_free(spill, &thread->off_cpu);
         free(thread);
     }
-    pta_array_free(&process->mappings);
+    pta_spill_free(spill, &process->mappings);
     free(process);
 }
 
 void pta_recording_close(struct pta_recording *recording)
 {
     pta_array_each (process, &recording->processes)
-        free_process(*process);
+        free_process(&recording->spill, *process);
     pta_array_each (event, &recording->events)
         free(*event);
     pta_array_each (input, &recording->inputs)
@@ -99,6 +99,7 @@ void pta_recording_close(struct pta_recording *recording)
     pta_array_free(&recording->tape.extents);
     pta_array_free(&recording->notes);
     pta_pool_free(&recording->paths);
+    pta_spill_close(&recording->spill);
 }
 
 struct pta_pager pta_recording_pager(const struct pta_recording *recording, unsigned granules)

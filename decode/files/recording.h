@@ -6,6 +6,7 @@
 
 #include "decode/files/perf_record.h"
 #include "decode/files/scanner.h"
+#include "decode/files/spill.h"
 #include "decode/model/events.h"
 #include "decode/model/query.h"
 
@@ -16,9 +17,9 @@ struct pta_elf_option {
 
 /* Zero leaves a value to the recording. */
 struct pta_recording_options {
-    const char *path; /* perf.data, an LLDB bundle, the folder of either, raw PT, or "-" */
-    const char *spool_folder;
-    const char *symfs; /* holds the files that the recording names by their original paths */
+    const char *path;         /* perf.data, an LLDB bundle, the folder of either, raw PT, or "-" */
+    const char *spool_folder; /* for a copy of a pipe, and for a large index */
+    const char *symfs;        /* holds the files that the recording names by their original paths */
     struct pta_pt_config config; /* its `mtc` says that mtc_period is given */
     /* For raw PT. */
     PTA_ARRAY(struct pta_elf_option) elves;
@@ -98,6 +99,7 @@ struct pta_recorded_event {
 };
 
 struct pta_recording {
+    struct pta_spill spill; /* holds the lists of its processes and threads */
     PTA_ARRAY(struct pta_input) inputs;
     struct pta_tape tape;
     struct pta_pt_config config;

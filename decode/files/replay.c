@@ -163,14 +163,13 @@ static void on_fork(struct step *step)
     child->process->has_main = from->has_main;
 }
 
-static void on_aux(struct step *step)
+static void on_full_ring(struct step *step)
 {
     const struct pta_perf_record *record = &step->record;
     struct pta_lane *lane = step->cpu_lane;
     if (!lane)
         lane = pta_builder_find_lane(step->builder, PTA_PERF_NO_CPU, record->tid);
-    if (lane && record->aux.flags & PERF_AUX_FLAG_TRUNCATED &&
-        !step->builder->recording->is_snapshot)
+    if (lane && !step->builder->recording->is_snapshot)
         pta_builder_push(step->builder, &lane->stops, record->aux.offset + record->aux.size);
 }
 
@@ -202,7 +201,7 @@ static void apply(struct step *step, const struct pta_pending_record *pending,
         on_switch(step, thread);
         break;
     case PERF_RECORD_AUX:
-        on_aux(step);
+        on_full_ring(step);
         break;
     case PERF_RECORD_LOST:
     case PERF_RECORD_LOST_SAMPLES:
@@ -221,15 +220,12 @@ static void apply(struct step *step, const struct pta_pending_record *pending,
 static int by_time(const void *first, const void *second)
 {
     const struct pta_pending_record *a = first, *b = second;
-    return a->time != b->time ? pta_compare(a->time, b->time)
-                              : pta_compare((uintptr_t)a->bytes, (uintptr_t)b->bytes);
+    return pta_compare(a->time, b->time);
 }
 
 void pta_builder_replay(struct pta_builder *builder)
 {
-    if (builder->records.count)
-        qsort(builder->records.items, builder->records.count, sizeof *builder->records.items,
-              by_time);
+    builder->failed |= !pta_spill_sort(&builder->recording->spill, &builder->records, by_time);
     struct step step = { .builder = builder };
     pta_array_each (pending, &builder->records) {
         const struct pta_recorded_event *event = builder->recording->events.items[pending->event];
@@ -242,5 +238,5 @@ void pta_builder_replay(struct pta_builder *builder)
         apply(&step, pending, event);
     }
     builder->recording->last_tsc = step.tsc;
-    pta_array_free(&builder->records);
+    pta_spill_free(&builder->recording->spill, &builder->records);
 }

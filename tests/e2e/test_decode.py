@@ -263,6 +263,11 @@ def test_an_unusable_file_is_explained(tmp_path, content, message):
     assert message in refusal(tmp_path / "file")
 
 
+def test_a_json_file_that_starts_oddly_is_still_taken_for_a_bundle(tmp_path):
+    (tmp_path / "trace.json").write_text("// saved by hand\n{}")
+    assert "not valid JSON: line 1" in refusal(tmp_path)
+
+
 def test_a_device_is_not_read_forever():
     assert "neither a file nor a pipe" in refusal("/dev/zero")
 

@@ -350,3 +350,28 @@ def test_a_raw_cpu_trace_is_split_by_its_sideband(source, save):
     assert {
         name: decoded.rows[name]["calls"] / ROUNDS for name in CALLS_PER_ROUND
     } == CALLS_PER_ROUND
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        ["--timing", "cyc"],
+        ["--timing", "tsc"],
+        ["--timing", "none"],
+        ["--quirks", "all", "--high-tsc"],
+        ["--profile", "skylake-x", "--overflow-every", "8K"],
+    ],
+    ids=" ".join,
+)
+def test_looking_for_kernel_code_changes_nothing_where_there_is_none(tmp_path, save, model):
+    record(tmp_path / "user.data", ROUNDS, model=model)
+    data = bytearray((tmp_path / "user.data").read_bytes())
+    data[struct.unpack_from("<Q", data, 24)[0] + 40] &= ~(1 << 5)  # exclude_kernel
+    expected, decoded = decode(tmp_path / "user.data"), decode(save(data))
+    assert "kernel" in decode(save(data), "--format", "json", "--limit", 1).gaps
+    for total in "instructions", "call_instructions", "overflows", "decode_errors":
+        assert decoded.totals[total] == expected.totals[total]
+    for name in CALLS_PER_ROUND:
+        row, true = decoded.rows[name], expected.rows[name]
+        assert (row["calls"], row["cut_calls"]) == (true["calls"], true["cut_calls"])
+        assert row["total_ns"] == pytest.approx(true["total_ns"], rel=0.002)

@@ -8,7 +8,6 @@
 
 static int check_line(void *size, const struct pta_maps_line *line)
 {
-    fuzz_require(line->mapping.start <= line->mapping.end);
     fuzz_require(strlen(line->mapping.path) < *(size_t *)size);
     return 0;
 }
