@@ -65,6 +65,8 @@ int pta_task_read(pid_t id, struct pta_task *task, struct pta_error *error)
         .seccomp_mode = number(status, "Seccomp", 0),
         .seccomp_filters = number(status, "Seccomp_filters", 0),
         .capabilities = strtoull(field(status, "CapEff"), NULL, 16),
+        .signals_in_use = strtoull(field(status, "SigCgt"), NULL, 16) |
+                          strtoull(field(status, "SigBlk"), NULL, 16),
         .no_new_privileges = number(status, "NoNewPrivs", 0),
         .has_shadow_stack = strncmp(field(status, "x86_Thread_features"), "shstk", 5) == 0,
     };
@@ -117,12 +119,28 @@ void pta_list_threads(pid_t pid, pta_ids *threads)
     list_numbered(pta_proc_path(pid, "task").text, threads);
 }
 
+int pta_find_live_thread(pid_t id, struct pta_task *task, struct pta_error *error)
+{
+    int result = pta_task_read(id, task, error);
+    if (result < 0)
+        return result;
+    pta_ids threads = { 0 };
+    pta_list_threads(task->pid, &threads);
+    bool found = false;
+    for (size_t i = 0; i < threads.count && !found; i++)
+        found = pta_task_read(threads.items[i], task, NULL) == 0 && !pta_task_has_ended(task);
+    pta_array_free(&threads);
+    return found ? 0
+                 : pta_fail(error, ESRCH, "give the ID of a running process",
+                            "no such process: %d has ended", id);
+}
+
 void pta_list_descendants(pid_t pid, pta_ids *descendants)
 {
     pta_ids all = { 0 }, parents = { 0 };
     list_numbered("/proc", &all);
     pta_array_each (id, &all) {
-        struct pta_task task;
+        struct pta_task task = { 0 };
         bool counts = pta_task_read(*id, &task, NULL) == 0 && *id != getpid() &&
                       !(pta_task_has_ended(&task) && task.threads <= 1);
         add_id(&parents, counts ? task.parent : -1);

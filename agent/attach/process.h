@@ -18,7 +18,8 @@ struct pta_task {
     char state; /* R, S, D, T, t or Z */
     unsigned threads;
     unsigned seccomp_mode, seccomp_filters;
-    uint64_t capabilities; /* effective */
+    uint64_t capabilities;   /* effective */
+    uint64_t signals_in_use; /* handled or blocked; bit 0 is signal 1 */
     bool no_new_privileges, has_shadow_stack;
 };
 
@@ -34,6 +35,8 @@ struct pta_proc_path pta_proc_path(pid_t id, const char *format, ...)
 
 /* `id` is a process's or a thread's. -ESRCH if there is none. */
 int pta_task_read(pid_t id, struct pta_task *task, struct pta_error *error);
+/* Finds a live thread of the process with this ID, or of the one that this thread is in. */
+int pta_find_live_thread(pid_t id, struct pta_task *task, struct pta_error *error);
 bool pta_task_has_ended(const struct pta_task *task);
 bool pta_task_can(const struct pta_task *task, int capability);
 /* `kind` is a name in /proc/ID/ns. True also where that can't be told. */

@@ -11,6 +11,9 @@ int pta_command_run(int argc, char **argv);
 int pta_command_ps(int argc, char **argv);
 int pta_command_top(int argc, char **argv);
 int pta_command_decode(int argc, char **argv);
+int pta_command_attach(int argc, char **argv);
+int pta_command_detach(int argc, char **argv);
+int pta_command_doctor(int argc, char **argv);
 
 /* Prints text from outside with its control characters made visible. */
 void pta_cli_print(FILE *stream, const char *text);

@@ -14,6 +14,9 @@ static const struct command {
     { "ps", "List the running agents", pta_command_ps },
     { "top", "Show the hottest functions, live", pta_command_top },
     { "decode", "Decode a recorded trace", pta_command_decode },
+    { "attach", "Start the agent in a running process", pta_command_attach },
+    { "detach", "Stop the agent in a process", pta_command_detach },
+    { "doctor", "Check this machine or a process, and test each source", pta_command_doctor },
 };
 
 void pta_cli_print(FILE *stream, const char *text)

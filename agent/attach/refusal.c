@@ -1,0 +1,169 @@
+#include "agent/attach/refusal.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/capability.h>
+#include <linux/seccomp.h>
+#include <sys/ptrace.h>
+#include <unistd.h>
+
+#include "agent/attach/cargo.h"
+#include "agent/capture/sysfs.h"
+#include "decode/base/util.h"
+
+#define MAX_STRINGS_SIZE PTA_MIB
+
+enum {
+    YAMA_OPEN,
+    YAMA_DESCENDANTS,
+    YAMA_ADMIN,
+    YAMA_NOBODY
+};
+
+static const char use_run[] = "start the program with `ptagent run`";
+
+int pta_yama_scope(void)
+{
+    return (int)pta_sysfs_number("/proc/sys/kernel/yama", "ptrace_scope", 10, YAMA_OPEN);
+}
+
+int pta_check_yama(int scope, bool has_ptrace_capability, struct pta_error *error)
+{
+    if (scope == YAMA_OPEN || (has_ptrace_capability && scope < YAMA_NOBODY))
+        return 0;
+    return pta_fail(error, EPERM,
+                    scope < YAMA_NOBODY
+                        ? "run this with sudo, or `sysctl kernel.yama.ptrace_scope=0`"
+                        : "that lasts until a reboot; start the program with `ptagent run`",
+                    "Yama forbids ptrace: kernel.yama.ptrace_scope is %d", scope);
+}
+
+int pta_check_permission(const struct pta_task *task, struct pta_error *error)
+{
+    /* The kernel puts this open to the same test as ptrace. */
+    int fd = open(pta_proc_path(task->tid, "mem").text, O_RDWR | O_CLOEXEC);
+    if (fd >= 0)
+        return close(fd);
+    if (errno != EACCES && errno != EPERM)
+        return pta_fail(error, ESRCH, "give the ID of a running program",
+                        "process %d has ended or is a kernel thread", task->pid);
+    struct pta_task self = { 0 };
+    pta_task_read(getpid(), &self, NULL);
+    bool is_capable = pta_task_can(&self, CAP_SYS_PTRACE);
+    if (!is_capable && task->uid != self.uid)
+        return pta_fail(error, EPERM,
+                        self.uid ? "run this with sudo, or as that user"
+                                 : "add CAP_SYS_PTRACE (docker run --cap-add SYS_PTRACE)",
+                        "no permission to ptrace process %d, which belongs to user %u", task->pid,
+                        task->uid);
+    if (pta_check_yama(pta_yama_scope(), is_capable, error) < 0)
+        return -EPERM;
+    return pta_fail(error, EPERM,
+                    is_capable ? "look for a denial in the log of SELinux or AppArmor"
+                               : "run this as root with CAP_SYS_PTRACE: the process may have "
+                                 "changed its user, hold capabilities or be marked not dumpable",
+                    "no permission to ptrace process %d", task->pid);
+}
+
+int pta_check_state(const struct pta_task *task, struct pta_error *error)
+{
+    struct pta_task tracer = { 0 };
+    if (task->tracer) {
+        pta_task_read(task->tracer, &tracer, NULL);
+        return pta_fail(error, EBUSY, "end or detach the debugger first",
+                        "process %d is already traced by process %d (%s)", task->pid, task->tracer,
+                        tracer.name);
+    }
+    if (task->state == 'T' || task->state == 't') {
+        pta_fail(error, EBUSY, NULL, "process %d is stopped", task->pid);
+        return pta_remedy(error, "continue it with `kill -CONT %d`", task->pid);
+    }
+    if (task->has_shadow_stack)
+        return pta_fail(error, ENOTSUP, use_run, "process %d runs with a shadow stack", task->pid);
+    return 0;
+}
+
+int pta_check_glibc(const struct pta_target *target, unsigned needed, unsigned *found,
+                    struct pta_error *error)
+{
+    size_t size = pta_min(target->libc.strings_size, MAX_STRINGS_SIZE);
+    char *strings = malloc(size + 1);
+    bool is_read = strings && pta_target_read(target, target->libc.strings, strings, size);
+    *found = is_read ? pta_glibc_of_strings(strings, size) : 0;
+    free(strings);
+    if (!is_read)
+        return pta_fail(error, EAGAIN, "try again", "can't read the libc of process %d",
+                        target->pid);
+    if (*found < needed)
+        return pta_fail(error, ENOEXEC,
+                        "use a ptagent built on the process's own distribution, with glibc 2.34 "
+                        "or later",
+                        "the glibc of process %d is too old: 2.%u, and this agent needs 2.%u",
+                        target->pid, *found, needed);
+    /* The core loads libc a second time, and that copy must fit the running loader. */
+    unsigned on_disk =
+        pta_glibc_of_file(pta_proc_path(target->task.tid, "root/%s", target->libc.path).text);
+    if (on_disk && on_disk != *found)
+        return pta_fail(error, ENOEXEC, "restart the process",
+                        "process %d runs on glibc 2.%u, which has since been replaced by 2.%u",
+                        target->pid, *found, on_disk);
+    return 0;
+}
+
+/* Takes CAP_SYS_ADMIN. The filters are judged once the thread runs again. */
+static bool read_filters(const struct pta_task *task, struct pta_call_set *deadly)
+{
+    struct filter {
+        struct sock_filter code[BPF_MAXINSNS];
+        long length;
+    } *filters = calloc(task->seccomp_filters + 1, sizeof *filters);
+    struct pta_hold hold;
+    size_t count = 0;
+    if (filters && pta_hold_take(&hold, task->tid, NULL) == 0) {
+        while (count < task->seccomp_filters &&
+               (filters[count].length =
+                    ptrace(PTRACE_SECCOMP_GET_FILTER, task->tid, count, filters[count].code)) > 0)
+            count++;
+        pta_hold_release(&hold);
+    }
+    for (size_t i = 0; i < count; i++)
+        pta_calls_judge(filters[i].code, (size_t)filters[i].length, deadly);
+    free(filters);
+    return count && count == task->seccomp_filters;
+}
+
+static bool learn_deadly_calls(const struct pta_task *task, struct pta_call_set *deadly)
+{
+    struct pta_task self = { 0 };
+    pta_task_read(getpid(), &self, NULL);
+    if (!self.seccomp_mode)
+        return pta_task_can(&self, CAP_SYS_ADMIN) && read_filters(task, deadly);
+    /* Inside a container, a process that has added no filter has the container's, as we do. */
+    return self.seccomp_filters == task->seccomp_filters &&
+           pta_task_shares_namespace(task->tid, "pid") &&
+           pta_task_shares_namespace(task->tid, "mnt") && pta_calls_try(deadly) >= 0;
+}
+
+int pta_check_seccomp(const struct pta_task *task, struct pta_call_set *deadly,
+                      struct pta_error *error)
+{
+    *deadly = (struct pta_call_set){ 0 };
+    if (task->seccomp_mode == SECCOMP_MODE_DISABLED)
+        return 0;
+    if (task->seccomp_mode == SECCOMP_MODE_STRICT)
+        return pta_fail(error, EPERM, "no agent can run in it",
+                        "process %d is in seccomp's strict mode", task->pid);
+    if (!learn_deadly_calls(task, deadly))
+        return pta_fail(error, ENODATA,
+                        "run this as root outside any container, so that it can read the filter; "
+                        "or give --trust-seccomp if the filter only returns errors",
+                        "process %d has a seccomp filter that might kill it", task->pid);
+    const char *obstacle = pta_calls_obstacle(deadly);
+    if (!obstacle)
+        return 0;
+    return pta_fail(error, EPERM,
+                    "allow the call, or have the filter return an error in place of killing "
+                    "(systemd: SystemCallErrorNumber=EPERM)",
+                    "the seccomp filter of process %d would kill it for calling %s", task->pid,
+                    obstacle);
+}

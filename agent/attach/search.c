@@ -1,0 +1,175 @@
+#include "agent/attach/search.h"
+
+#include <errno.h>
+#include <sched.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "agent/attach/tripwire.h"
+#include "agent/attach/waits.h"
+#include "agent/capture/sysfs.h"
+#include "decode/base/now.h"
+
+#define PATIENCE (4 * PTA_SECOND)
+#define ROUND (50 * PTA_MILLISECOND)
+#define PAUSE_US 150
+#define MISSES_PER_TRIPWIRE 4
+#define MAX_CANDIDATES 64
+
+/* Each round of the search admits the next rank. */
+enum rank {
+    RANK_FREE,       /* asleep where a stop costs nothing, or running */
+    RANK_TIMED,      /* its time-out would start again */
+    RANK_PARTICULAR, /* pinned or real-time, which the agent's threads would inherit */
+    RANK_NEVER,
+};
+
+struct candidate {
+    pid_t tid;
+    bool is_particular;
+    uint64_t not_before_ns;
+};
+
+struct search {
+    const struct pta_target *target;
+    struct pta_judge *judge;
+    struct candidate candidates[MAX_CANDIDATES];
+    size_t count, next_thread;
+    unsigned round, misses;
+    const char *objection;
+};
+
+struct glance {
+    bool is_asleep;
+    long call;
+    uint64_t arguments[6];
+};
+
+/* Doesn't disturb the thread. */
+static struct glance glance_at(pid_t tid)
+{
+    char text[256], *end;
+    pta_sysfs_text(pta_proc_path(tid, ".").text, "syscall", text, sizeof text);
+    struct glance glance = { .call = strtol(text, &end, 10) };
+    glance.is_asleep = end != text && glance.call >= 0;
+    for (size_t i = 0; i < PTA_COUNT(glance.arguments); i++)
+        glance.arguments[i] = strtoull(end, &end, 16);
+    return glance;
+}
+
+static bool is_particular(pid_t tid, pid_t first)
+{
+    cpu_set_t own, usual;
+    return (sched_getscheduler(tid) & ~SCHED_RESET_ON_FORK) != SCHED_OTHER ||
+           (sched_getaffinity(tid, sizeof own, &own) == 0 &&
+            sched_getaffinity(first, sizeof usual, &usual) == 0 && !CPU_EQUAL(&own, &usual));
+}
+
+static bool may_borrow(const struct pta_task *thread, const struct pta_task *first)
+{
+    bool is_ours =
+        strncmp(thread->name, "ptagent", 7) == 0 && strcmp(thread->name, first->name) != 0;
+    /* Only the first thread's filters and user have been checked. */
+    return !is_ours && !pta_task_has_ended(thread) && !thread->tracer &&
+           !thread->has_shadow_stack && thread->seccomp_mode == first->seccomp_mode &&
+           thread->seccomp_filters == first->seccomp_filters && thread->uid == first->uid;
+}
+
+/* In a process with many threads, each round takes the next few. */
+static void choose_candidates(struct search *search)
+{
+    const struct pta_task *first = &search->target->task;
+    pta_ids threads = { 0 };
+    pta_list_threads(first->pid, &threads);
+    search->count = 0;
+    for (size_t i = 0; i < threads.count && search->count < MAX_CANDIDATES; i++) {
+        pid_t tid = threads.items[search->next_thread++ % threads.count];
+        struct pta_task thread;
+        if (pta_task_read(tid, &thread, NULL) == 0 && may_borrow(&thread, first))
+            search->candidates[search->count++] =
+                (struct candidate){ .tid = tid, .is_particular = is_particular(tid, first->tid) };
+    }
+    pta_array_free(&threads);
+}
+
+static enum rank rank_of(struct search *search, const struct candidate *candidate,
+                         const struct glance *glance)
+{
+    enum pta_stop_cost cost =
+        glance->is_asleep ? pta_stop_cost(glance->call, glance->arguments) : PTA_COSTS_NOTHING;
+    if (cost == PTA_COSTS_SHORT_COUNT) {
+        search->objection = "blocked in a transfer that a stop would cut short";
+        return RANK_NEVER;
+    }
+    if (search->count == 1)
+        return RANK_FREE;
+    if (candidate->is_particular)
+        return RANK_PARTICULAR;
+    return cost == PTA_COSTS_TIME_WAITED ? RANK_TIMED : RANK_FREE;
+}
+
+static bool keep_if_safe(struct search *search, struct pta_hold *hold, struct pta_verdict *verdict)
+{
+    *verdict = pta_judge_thread(search->judge, hold);
+    if (!verdict->objection && (!verdict->is_partial || search->round > 0) &&
+        pta_target_is_current(search->target))
+        return true;
+    pta_hold_release(hold);
+    search->objection = verdict->objection ? verdict->objection : search->objection;
+    return false;
+}
+
+/* 1 with the thread held, 0 to look on, or an error. */
+static int try_candidate(struct search *search, struct candidate *candidate, struct pta_hold *hold,
+                         struct pta_verdict *verdict, struct pta_error *error)
+{
+    if (pta_now_ns() < candidate->not_before_ns)
+        return 0;
+    struct glance glance = glance_at(candidate->tid);
+    if (rank_of(search, candidate, &glance) > pta_min(search->round, RANK_PARTICULAR))
+        return 0;
+    int result = pta_hold_take(hold, candidate->tid, error);
+    if (result < 0)
+        return result == -EAGAIN ? 0 : result;
+    if (keep_if_safe(search, hold, verdict))
+        return 1;
+    if (glance.is_asleep)
+        candidate->not_before_ns = pta_now_ns() + ROUND / 4;
+    else if (verdict->way_out && ++search->misses % MISSES_PER_TRIPWIRE == 0 &&
+             pta_tripwire_catch(hold, candidate->tid, verdict->way_out))
+        return keep_if_safe(search, hold, verdict);
+    return 0;
+}
+
+static int run_round(struct search *search, struct pta_hold *hold, struct pta_verdict *verdict,
+                     struct pta_error *error)
+{
+    choose_candidates(search);
+    for (uint64_t end = pta_now_ns() + ROUND; pta_now_ns() < end; usleep(PAUSE_US))
+        for (size_t i = 0; i < search->count; i++) {
+            int result = try_candidate(search, &search->candidates[i], hold, verdict, error);
+            if (result != 0)
+                return result;
+        }
+    if (!pta_target_is_current(search->target))
+        return pta_fail(error, EAGAIN, "try again", "process %d ended or ran another program",
+                        search->target->pid);
+    pta_judge_refresh(search->judge);
+    return 0;
+}
+
+int pta_search_safe_point(const struct pta_target *target, struct pta_judge *judge,
+                          struct pta_hold *hold, struct pta_verdict *verdict,
+                          struct pta_error *error)
+{
+    struct search search = { .target = target, .judge = judge, .objection = "impossible to trace" };
+    int result = 0;
+    for (uint64_t end = pta_now_ns() + PATIENCE; result == 0 && pta_now_ns() < end; search.round++)
+        result = run_round(&search, hold, verdict, error);
+    if (result != 0)
+        return result < 0 ? result : 0;
+    return pta_fail(error, EBUSY, "try again, or start the program with `ptagent run`",
+                    "process %d reached no safe point in %d s and was left as it was; the last "
+                    "thread seen was %s",
+                    target->pid, (int)(PATIENCE / PTA_SECOND), search.objection);
+}

@@ -1,0 +1,254 @@
+#include "agent/cli/attach.h"
+
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "agent/attach/refusal.h"
+#include "agent/cli/commands.h"
+#include "agent/cli/discover.h"
+#include "agent/cli/launch.h"
+#include "agent/cli/target.h"
+#include "decode/base/now.h"
+#include "decode/base/units.h"
+#include "exporters/formats.h"
+
+#define RETRY_PATIENCE (3 * PTA_SECOND)
+#define ANSWER_PATIENCE (15 * PTA_SECOND)
+#define POLL_US 2000
+
+struct job {
+    pid_t pid;
+    bool verbose;
+    struct pta_attach_options options;
+    struct pta_recording recording;
+    char output[PTA_PATH_SIZE];
+};
+
+int pta_parse_pid(const char *text, pid_t *pid, struct pta_error *error)
+{
+    size_t length;
+    const char *digits = pta_trim(text, &length);
+    long value = strspn(digits, "0123456789") == length ? strtol(digits, NULL, 10) : 0;
+    *pid = (pid_t)value;
+    return value > 0 && value <= INT32_MAX
+               ? 0
+               : pta_fail(error, EINVAL, "give one number, as `ps` or `pidof -s NAME` shows it",
+                          "'%.40s' is not a process ID", text);
+}
+
+int pta_check_attachable(pid_t pid, struct pta_task *task, struct pta_error *error)
+{
+    int result = pta_find_live_thread(pid, task, error);
+    if (result == 0 && task->pid == getpid())
+        return pta_fail(error, ESRCH, "give another process's ID", "process %d is this command",
+                        pid);
+    if (result < 0 || (result = pta_check_permission(task, error)) < 0)
+        return result;
+    char name[96];
+    snprintf(name, sizeof name, "process %d (%s)", task->pid, task->name);
+    return pta_target_check(pta_proc_path(task->tid, "exe").text, name, error);
+}
+
+struct pta_cargo *pta_find_cargo(struct pta_error *error)
+{
+    char library[PATH_MAX];
+    struct pta_cargo *cargo = malloc(sizeof *cargo);
+    if (!cargo)
+        pta_fail_memory(error);
+    else if (pta_find_library(library, sizeof library, error) == 0 &&
+             pta_cargo_list(cargo, library, error) == 0)
+        return cargo;
+    free(cargo);
+    return NULL;
+}
+
+/* Tries again where the process changed under us: it may be starting, or running a new program. */
+static int attach_process(const struct job *job, pid_t pid, bool *was_running,
+                          struct pta_error *error)
+{
+    struct pta_attach_outcome outcome = { 0 };
+    uint64_t start = pta_now_ns();
+    int result;
+    do {
+        struct pta_task task;
+        result = pta_check_attachable(pid, &task, error);
+        if (result == 0)
+            result = pta_attach(&task, &job->options, &outcome, error);
+    } while (result == -EAGAIN && pta_now_ns() - start < RETRY_PATIENCE && usleep(POLL_US) == 0);
+    *was_running = outcome.was_running;
+    if (result == 0 && job->verbose && !outcome.was_running)
+        fprintf(stderr, "ptagent: attached to %d in %.1f ms; one thread paused for %.3f ms\n", pid,
+                (double)(pta_now_ns() - start) / 1e6, (double)outcome.pause_ns / 1e6);
+    return result;
+}
+
+/* A descendant that is refused is reported, and doesn't stand in the way of the others. */
+static bool attach_descendants(struct job *job, const struct pta_task *root)
+{
+    pta_ids descendants = { 0 };
+    pta_list_descendants(root->pid, &descendants);
+    bool is_any_new = false;
+    pta_array_each (pid, &descendants) {
+        struct pta_error error;
+        bool was_running;
+        job->options.family_root =
+            pta_task_shares_namespace(*pid, "pid") == pta_task_shares_namespace(root->pid, "pid")
+                ? root->inner_tid
+                : 0;
+        int result = attach_process(job, *pid, &was_running, &error);
+        is_any_new |= result == 0 && !was_running;
+        if (result < 0 && result != -ESRCH)
+            pta_cli_fail(&error, 0);
+    }
+    pta_array_free(&descendants);
+    return is_any_new;
+}
+
+/* The agent has started by now, but may not have joined its family yet. */
+static int await_answer(pid_t pid, struct pta_client *client, struct pta_error *error)
+{
+    struct pta_found_agent agent;
+    struct pta_task task;
+    uint64_t deadline = pta_now_ns() + ANSWER_PATIENCE;
+    int result;
+    while ((result = pta_find_live_thread(pid, &task, error)) == 0 &&
+           (result = pta_discover(pid, &agent, error)) < 0 && pta_now_ns() < deadline)
+        usleep(POLL_US);
+    if (result < 0)
+        return result;
+    *client = (struct pta_client){ task.tid, agent.address, NULL, ANSWER_PATIENCE };
+    struct pta_buffer body = { 0 };
+    result = pta_client_request(client, "GET", "/healthz", &body, error);
+    pta_buffer_free(&body);
+    return result;
+}
+
+/* The command that speaks to the agent as its own user, from inside its namespaces. */
+static void print_way_in(pid_t id, const char *curl_arguments)
+{
+    struct pta_task task = { 0 };
+    pta_task_read(id, &task, NULL);
+    bool other_network = !pta_task_shares_namespace(id, "net");
+    bool other_users = !pta_task_shares_namespace(id, "user");
+    char flags[64] = "";
+    if (other_users && geteuid() == 0)
+        snprintf(flags, sizeof flags, " -S %u -G %u", task.uid, task.gid);
+    else if (other_users)
+        snprintf(flags, sizeof flags, " -U --preserve-credentials");
+    if (!other_network && !(other_users && geteuid() == 0 && task.uid != 0))
+        return;
+    fprintf(stderr,
+            "ptagent: the agent is in other namespaces; reach it with: nsenter -t %d -n%s "
+            "curl ",
+            id, flags);
+    pta_cli_print(stderr, curl_arguments);
+    fputc('\n', stderr);
+}
+
+static void print_url(const struct pta_client *agent)
+{
+    char url[PTA_URL_SIZE], shown[2 * PTA_URL_SIZE], curl_arguments[3 * PTA_URL_SIZE];
+    pta_listener_url(&agent->address, url);
+    const char *path = strncmp(url, "unix:", 5) == 0 ? url + 5 : NULL;
+    if (path && !pta_sees_our_files(agent->pid))
+        snprintf(shown, sizeof shown, "unix:/proc/%d/root%s", agent->pid, path);
+    else
+        snprintf(shown, sizeof shown, "%s", url);
+    pta_cli_print(stdout, shown);
+    putchar('\n');
+    fflush(stdout);
+    if (path)
+        snprintf(curl_arguments, sizeof curl_arguments, "--unix-socket %s http://localhost/trace",
+                 shown + 5);
+    else
+        snprintf(curl_arguments, sizeof curl_arguments, "%s/trace", url);
+    print_way_in(agent->pid, curl_arguments);
+}
+
+static int run_job(struct job *job, struct pta_error *error)
+{
+    struct pta_task root;
+    struct pta_found_agent found;
+    struct pta_client agent;
+    int result = pta_find_live_thread(job->pid, &root, error);
+    if (result < 0 || (result = pta_task_read(root.pid, &root, error)) < 0)
+        return result;
+    if (job->recording.duration_ns)
+        pta_recording_hold_signals();
+    bool was_running = pta_may_have_agent(root.pid) && pta_discover(root.pid, &found, NULL) == 0;
+    if (!was_running && (result = attach_process(job, root.pid, &was_running, error)) < 0)
+        return result;
+    if ((result = await_answer(root.pid, &agent, error)) < 0) {
+        if (!was_running)
+            pta_detach_family(root.pid, &(struct pta_error){ 0 });
+        return result;
+    }
+    /* A second pass finds those that a descendant forked before its turn. */
+    if (job->options.follow_forks && attach_descendants(job, &root))
+        attach_descendants(job, &root);
+    print_url(&agent);
+    if (!job->recording.duration_ns)
+        return 0;
+    return pta_record(&job->recording, &agent, root.pid, !was_running, error);
+}
+
+static int print_help(void)
+{
+    puts("Usage: ptagent attach PID [--children] [--duration TIME [-o FILE]] [SETTINGS]\n\n"
+         "Starts the agent in a running process, and prints its URL once it answers.\n\n"
+         "  --children           Also its descendants, and those it forks from now on\n"
+         "  --duration TIME      Detach after this long, or at Ctrl-C, and write -o FILE\n"
+         "  --trust-seccomp      Go ahead although the seccomp filter can't be read\n"
+         "  -v, --verbose        Say how long the process was paused\n");
+    pta_print_setting_flags(stdout);
+    return 0;
+}
+
+/* With a duration this command writes the file, and the agent only if the process ends early. */
+static int complete_job(struct job *job, const char *pid, const char *duration,
+                        struct pta_error *error)
+{
+    struct pta_settings *settings = &job->options.settings;
+    if (!pid)
+        return pta_fail(error, EINVAL, "use: ptagent attach PID", "attach takes one process ID");
+    if (pta_parse_pid(pid, &job->pid, error) < 0 || pta_settings_load(settings, environ, error) < 0)
+        return -EINVAL;
+    if (duration && (!pta_parse_duration(duration, PTA_SECOND, &job->recording.duration_ns) ||
+                     !job->recording.duration_ns))
+        return pta_fail(error, EINVAL, "give a time above 0, such as 10s or 500ms",
+                        "--duration %.40s is not valid", duration);
+    snprintf(job->output, sizeof job->output, "%s", settings->output);
+    job->recording.path = job->output;
+    job->options.output_is_optional = duration;
+    if (duration && !pta_format_of_path(settings->output, NULL))
+        settings->output[0] = '\0';
+    return pta_recording_check(&job->recording, error);
+}
+
+int pta_command_attach(int argc, char **argv)
+{
+    static const struct option own[] = {
+        { "children", no_argument, NULL, 'c' },      { "duration", required_argument, NULL, 'd' },
+        { "trust-seccomp", no_argument, NULL, 't' }, { "verbose", no_argument, NULL, 'v' },
+        { "help", no_argument, NULL, 'h' },          { 0 },
+    };
+    struct job job = { 0 };
+    const char *duration = NULL;
+    for (int flag; (flag = pta_next_flag(argc, argv, "d:vh", own)) != -1;) {
+        if (flag == 'h' || flag == '?')
+            return flag == 'h' ? print_help() : PTA_EXIT_USAGE;
+        job.options.follow_forks |= flag == 'c';
+        job.options.trust_seccomp |= flag == 't';
+        job.verbose |= flag == 'v';
+        duration = flag == 'd' ? optarg : duration;
+    }
+    struct pta_error error;
+    if (complete_job(&job, optind + 1 == argc ? argv[optind] : NULL, duration, &error) < 0)
+        return pta_cli_fail(&error, PTA_EXIT_USAGE);
+    struct pta_cargo *cargo = pta_find_cargo(&error);
+    job.options.cargo = cargo;
+    bool is_done = cargo && run_job(&job, &error) == 0;
+    free(cargo);
+    return is_done ? 0 : pta_cli_fail(&error, EXIT_FAILURE);
+}

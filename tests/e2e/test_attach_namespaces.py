@@ -1,0 +1,116 @@
+"""Targets in containers, and those of other users."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from attaching import children_of, identity, launch, needs_ptrace, ptagent  # noqa: F401
+from harness import NOBODY, PATIENCE, PTAGENT, needs_root, tool, wait_for
+
+pytestmark = needs_ptrace
+UNHARMED = "ok, 0 interrupted"
+
+# Makes the folder the root, with nothing in it but the program, glibc and /proc.
+ENTER = """
+mount --bind "$0" "$0" && cd "$0" && mount -t proc proc proc && ip link set lo up &&
+exec chroot . /attach_target "$@"
+"""
+
+
+@pytest.fixture
+def contain(launch, public):
+    """contain(mode, user) starts a target in its own mount, PID, network and user namespaces."""
+
+    def start(mode, user=None):
+        root = public / f"root-{os.getpid()}"
+        if not root.exists():
+            (root / "proc").mkdir(parents=True)
+            (root / "tmp").mkdir()
+            (root / "tmp").chmod(0o777)
+            shutil.copy(public / "attach_target", root)
+            libraries = subprocess.check_output(["ldd", root / "attach_target"], text=True)
+            libc = Path(re.search(r"(/\S+/libc\.so\.6)", libraries)[1])
+            beside = [str(libc.with_name(name)) for name in ("libm.so.6", "ld-linux-x86-64.so.2")]
+            for path in re.findall(r"(/\S+) \(", libraries) + beside:
+                (root / path[1:]).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(path, root / path[1:])
+        unshare = [tool("unshare"), "--map-root-user", "--mount", "--net", "--pid", "--fork"]
+        if subprocess.run([*unshare, "--mount-proc", "true"], **identity(user)).returncode:
+            pytest.skip("user namespaces are not allowed here")
+        env = {"PATH": f"{Path(tool('ip')).parent}:/usr/bin:/usr/sbin"}
+        target = launch(command=[*unshare, "sh", "-c", ENTER, root, mode], user=user, env=env)
+        assert target.hear() == "ready", target.process.stderr.read()
+        (target.pid,) = children_of(target.pid)
+        return target
+
+    return start
+
+
+def names_in(trace):
+    return {name for t in trace["threads"] for s in t["samples"] for name in s["stack"]}
+
+
+@pytest.mark.parametrize(
+    ("owner", "attacher"),
+    [
+        (None, None),
+        pytest.param(NOBODY, None, marks=needs_root),
+        pytest.param(NOBODY, NOBODY, marks=needs_root),
+    ],
+)
+def test_container_without_our_files_is_reached_by_the_printed_command(
+    contain, public, owner, attacher
+):
+    target = contain("malloc", owner)
+    who = {"program": public / "ptagent", "user": attacher}
+    for _ in range(2):
+        command = shlex.split(target.attach(**who).stderr.split("reach it with: ")[1])
+
+        def trace(command=command):
+            quiet = [*command, "-sS", "--noproxy", "*"]
+            return json.loads(subprocess.check_output(quiet, timeout=PATIENCE, **identity(attacher)))
+
+        wait_for(lambda: "churn_memory" in names_in(trace()), "named samples")
+        target.detach(**who)
+    assert target.maps().count("r-xp") == len(set(re.findall(r"r-xp.* (\S+ +\S.*)", target.maps())))
+    assert target.last_words() == UNHARMED
+
+
+def test_recording_of_a_container_is_written_outside(contain, tmp_path):
+    target = contain("malloc")
+    target.attach("--duration", "1s", "--rate", 999, "-o", tmp_path / "trace.json")
+    assert "churn_memory" in names_in(json.loads((tmp_path / "trace.json").read_text()))
+
+
+def test_socket_path_in_a_container_is_printed_as_seen_from_here(contain):
+    target = contain("read")
+    url = ptagent("attach", target.pid, "--listen", f"unix:/tmp/{target.pid}.sock").stdout.strip()
+    assert url == f"unix:/proc/{target.pid}/root/tmp/{target.pid}.sock"
+    subprocess.run(["curl", "-fsS", "--unix-socket", url[5:], "http://localhost/status"], check=True)
+
+
+def test_token_file_must_be_among_the_containers_files(contain, tmp_path):
+    target = contain("read")
+    (tmp_path / "token").write_text("a-token-of-ample-length\n")
+    result = ptagent("attach", target.pid, "--token-file", tmp_path / "token")
+    assert result.returncode == 1 and f"/proc/{target.pid}/root/" in result.stderr
+    inside = shutil.copy(tmp_path / "token", target.proc("root/tmp"))
+    target.attach("--token-file", inside)
+
+
+@needs_root
+def test_root_attaches_another_user_who_cannot_read_our_files(launch, public, tmp_path):
+    tmp_path.chmod(0o700)
+    for path in [PTAGENT, *public.glob("libptagent*.so")]:
+        shutil.copy(path, tmp_path)
+    target = launch("malloc", program=public / "attach_target", user=NOBODY)
+    target.attach(program=tmp_path / "ptagent")
+    assert "memfd:libptagent-core.so" in target.maps()
+    wait_for(lambda: "churn_memory" in names_in(target.json("/trace")), "named samples")
+    target.detach()
+    assert target.last_words() == UNHARMED

@@ -1,0 +1,147 @@
+"""Whatever the target is doing, and whenever the command dies, the target carries on."""
+
+import itertools
+import os
+import random
+import signal
+import subprocess
+import threading
+import time
+from pathlib import Path
+
+import pytest
+from attaching import launch, needs_ptrace, ptagent  # noqa: F401
+from harness import LONG, PROGRAMS, PTAGENT, environment, wait_for
+
+pytestmark = needs_ptrace
+CYCLES = 1000 if LONG else 8
+WARM_UP = 20 if LONG else 3
+UNHARMED = "ok, 0 interrupted"
+JEMALLOC = Path("/usr/lib/x86_64-linux-gnu/libjemalloc.so.2")
+RESTART_SYSCALL = "219"
+
+HOSTS = {
+    "malloc": ["malloc"],
+    "threads": ["threads"],
+    "dlopen": ["dlopen", PROGRAMS / "libattach_plugin.so"],
+    "avx": ["registers"],
+    "read": ["read"],
+    "epoll": ["epoll"],
+    "nanosleep": ["nanosleep", 20],
+    "jemalloc": ["threads"],
+}
+
+
+def launch_host(launch, name):
+    if name == "jemalloc" and not JEMALLOC.exists():
+        pytest.skip("jemalloc is not installed")
+    if name == "avx" and " avx " not in Path("/proc/cpuinfo").read_text():
+        pytest.skip("this CPU has no AVX")
+    return launch(*HOSTS[name], env={"LD_PRELOAD": str(JEMALLOC)} if name == "jemalloc" else None)
+
+
+def settled(target, threads):
+    """Mappings, descriptors and KiB of private memory, at their least: some hosts vary them."""
+    wait_for(lambda: target.threads() == threads, "the agent's threads to end")
+    looks = []
+    for _ in range(10):
+        looks.append(
+            (target.maps().count("\n"), len(target.descriptors()), int(target.status("RssAnon")))
+        )
+        time.sleep(0.002)
+    return [min(values) for values in zip(*looks)]
+
+
+@pytest.mark.parametrize("name", HOSTS)
+def test_cycles_leave_the_target_correct_and_no_larger(launch, name):
+    target = launch_host(launch, name)
+    threads = target.threads()
+
+    def cycle(count):
+        for _ in range(count):
+            target.attach()
+            target.detach()
+        return settled(target, threads)
+
+    maps, descriptors, memory = cycle(WARM_UP)
+    later_maps, later_descriptors, later_memory = cycle(CYCLES)
+    print(f"{name}: {maps} -> {later_maps} mappings, {memory} -> {later_memory} KiB")
+    # A malloc loop touches more of its own heap as it goes, and a plugin comes and goes.
+    churns = name in ("malloc", "threads", "jemalloc", "dlopen")
+    assert later_maps <= maps + (12 if churns else 0)
+    assert later_descriptors <= descriptors + (name == "dlopen")
+    assert later_memory <= memory + (32 << 10 if churns else 128)
+    assert "perf_event" not in target.maps()
+    assert name not in ("read", "epoll") or target.echoes()
+    assert target.last_words() == UNHARMED
+
+
+def test_interrupted_sleep_goes_on_with_what_was_left_of_it(launch):
+    target = launch("nanosleep", 600_000)
+    target.await_sleep()
+    target.attach()
+    target.detach()
+    target.await_sleep()
+    assert target.proc("syscall").read_text().split()[0] == RESTART_SYSCALL
+    assert target.last_words() == UNHARMED
+
+
+def test_no_signal_is_lost(launch):
+    target = launch("signals")
+    stop, sent = threading.Event(), 0
+
+    def send():
+        nonlocal sent
+        while not stop.wait(0.0003):
+            os.kill(target.pid, signal.SIGRTMIN)
+            sent += 1
+
+    (sender := threading.Thread(target=send)).start()
+    try:
+        for _ in range(CYCLES):
+            target.attach()
+            target.detach()
+    finally:
+        stop.set()
+        sender.join()
+    wait_for(lambda: int(target.status("ShdPnd"), 16) == 0, "the last signal")
+    assert target.last_words() == f"{sent} signals"
+
+
+def await_release(target):
+    wait_for(lambda: target.status("TracerPid") == "0", "the release")
+    wait_for(lambda: int(target.status("SigBlk"), 16) == 1 << signal.SIGUSR2 - 1, "its own mask")
+
+
+@pytest.mark.parametrize("name", ["avx", "read", "epoll", "nanosleep"])
+def test_command_killed_at_each_step_costs_at_most_one_eintr(launch, name):
+    killer = str(PROGRAMS / "libattach_killer.so")
+    for step in itertools.count(1, 1 if LONG or name == "avx" else 3):
+        target = launch_host(launch, name)
+        env = {"LD_PRELOAD": killer, "KILL_AT_STEP": str(step)}
+        result = ptagent("attach", target.pid, "--listen", "127.0.0.1:0", env=env)
+        await_release(target)
+        assert name not in ("read", "epoll") or target.echoes()
+        allowed = (UNHARMED, "ok, 1 interrupted") if name == "nanosleep" else (UNHARMED,)
+        assert target.last_words() in allowed, f"step {step}"
+        target.close()
+        if result.returncode != -signal.SIGKILL:
+            break
+    assert result.returncode == 0 and step > 20
+
+
+@pytest.mark.parametrize("name", ["avx", "threads"])
+def test_commands_killed_at_random_leave_a_target_that_can_be_attached(launch, name):
+    target = launch_host(launch, name)
+    threads, chance = target.threads(), random.Random(5)
+    for verb in ["attach", "detach"] * (300 if LONG else 6):
+        flags = ["--listen", "127.0.0.1:0"] if verb == "attach" else []
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        words = [PTAGENT, verb, str(target.pid), *flags]
+        with subprocess.Popen(words, env=environment(), **quiet) as command:
+            time.sleep(chance.uniform(0, 0.04))
+            command.kill()
+    wait_for(lambda: ptagent("attach", target.pid, "--listen", "127.0.0.1:0").returncode == 0, "it")
+    target.detach()
+    wait_for(lambda: target.threads() == threads, "every helper to end")
+    assert target.last_words() == UNHARMED

@@ -1,0 +1,277 @@
+/* attach_target MODE [ARGUMENT]: a program to attach to, which checks its own results.
+ * Prints "ready", works until SIGTERM, and ends with "ok, N interrupted" or a complaint. */
+#include <dlfcn.h>
+#include <err.h>
+#include <errno.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+#include "decode/base/now.h"
+
+#define WORKERS 4
+#define BLOCKS 64
+
+bool hold_registers(const volatile sig_atomic_t *done, bool has_avx512);
+
+static volatile sig_atomic_t done;
+static _Atomic long signals_seen;
+static long interruptions;
+static const char *argument;
+static char alternate_stack[64 * 1024];
+
+static void require(bool condition, const char *what)
+{
+    if (!condition)
+        errx(1, "wrong: %s", what);
+}
+
+static void say(const char *line)
+{
+    puts(line);
+    fflush(stdout);
+}
+
+/* Notes an EINTR that no signal of ours explains. */
+static bool succeeded(long result)
+{
+    require(result >= 0 || errno == EINTR, "a call failed");
+    interruptions += result < 0 && !done;
+    return result >= 0;
+}
+
+static void churn_memory(void)
+{
+    unsigned char *blocks[BLOCKS] = { 0 };
+    for (uint32_t random = 1; !done; random = random * 1664525 + 1013904223) {
+        unsigned char index = (random >> 8) % BLOCKS;
+        require(!blocks[index] || *blocks[index] == index, "a block changed");
+        free(blocks[index]);
+        /* Mostly too large for the caches that need no lock. */
+        blocks[index] = malloc(1 + (random >> 16));
+        require(blocks[index], "malloc failed");
+        *blocks[index] = index;
+    }
+    for (size_t i = 0; i < BLOCKS; i++)
+        free(blocks[i]);
+}
+
+static void *work(void *unused)
+{
+    churn_memory();
+    return unused;
+}
+
+static void churn_on_threads(void)
+{
+    pthread_t threads[WORKERS];
+    for (size_t i = 0; i < WORKERS; i++)
+        require(pthread_create(&threads[i], NULL, work, NULL) == 0, "no thread");
+    say("started");
+    churn_memory();
+    for (size_t i = 0; i < WORKERS; i++)
+        pthread_join(threads[i], NULL);
+}
+
+static void leave_main(void)
+{
+    pthread_t thread;
+    require(pthread_create(&thread, NULL, work, NULL) == 0, "no thread");
+    pthread_exit(NULL);
+}
+
+static void load_plugin(void)
+{
+#ifndef WITHOUT_DLOPEN
+    while (!done) {
+        void *plugin = dlopen(argument, RTLD_NOW);
+        int (*count)(void) = plugin ? (int (*)(void))dlsym(plugin, "plugin_count") : NULL;
+        require(count && count() == 1 && dlclose(plugin) == 0, "the plugin");
+    }
+#endif
+}
+
+static void keep_registers(void)
+{
+    errno = EDOM;
+    require(hold_registers(&done, __builtin_cpu_supports("avx512f")), "a register changed");
+    require(errno == EDOM, "errno changed");
+}
+
+static void echo(void)
+{
+    char bytes[256];
+    ssize_t size = read(STDIN_FILENO, bytes, sizeof bytes);
+    if (succeeded(size))
+        require(size && write(STDOUT_FILENO, bytes, (size_t)size) == size, "no echo");
+}
+
+static void sleep_in_read(void)
+{
+    while (!done)
+        echo();
+}
+
+static void sleep_in_epoll(void)
+{
+    int poller = epoll_create1(0);
+    struct epoll_event event = { .events = EPOLLIN };
+    epoll_ctl(poller, EPOLL_CTL_ADD, STDIN_FILENO, &event);
+    while (!done)
+        if (succeeded(epoll_wait(poller, &event, 1, -1)))
+            echo();
+}
+
+/* The argument is in milliseconds. */
+static void sleep_in_nanosleep(void)
+{
+    uint64_t span = strtoull(argument, NULL, 10) * PTA_MILLISECOND;
+    struct timespec pause = { (time_t)(span / PTA_SECOND), (long)(span % PTA_SECOND) };
+    while (!done) {
+        uint64_t start = pta_now_ns();
+        if (succeeded(nanosleep(&pause, NULL)))
+            require(pta_now_ns() - start >= span, "woke early");
+    }
+}
+
+static void write_without_reader(void)
+{
+    static char bytes[1 << 20];
+    int ends[2];
+    require(pipe(ends) == 0 && write(ends[1], bytes, sizeof bytes) && done, "a short write");
+}
+
+static void count_signals(void)
+{
+    while (!done)
+        continue;
+    printf("%ld signals\n", signals_seen);
+}
+
+static void spin(void)
+{
+    say("started");
+    while (!done)
+        continue;
+}
+
+static void spin_in_handler(void)
+{
+    signal(SIGUSR1, (sighandler_t)(void *)spin);
+    raise(SIGUSR1);
+}
+
+static void spin_in_coroutine(void)
+{
+    static char stack[64 * 1024];
+    ucontext_t outside, inside;
+    getcontext(&inside);
+    inside.uc_stack = (stack_t){ .ss_sp = stack, .ss_size = sizeof stack };
+    inside.uc_link = &outside;
+    makecontext(&inside, spin, 0);
+    swapcontext(&outside, &inside);
+}
+
+/* Forks a worker for each line of input, and prints its ID. */
+static void fork_workers(void)
+{
+    for (char line[16]; !done && fgets(line, sizeof line, stdin); fflush(stdout)) {
+        pid_t child = fork();
+        if (child == 0) {
+            churn_memory();
+            _exit(0);
+        }
+        printf("%d\n", child);
+    }
+}
+
+/* The argument is kill-socket, kill-perf or deny-perf. */
+static void sleep_under_filter(void)
+{
+    struct sock_filter code[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ, strstr(argument, "perf") ? SYS_perf_event_open : SYS_socket, 0,
+                 1),
+        BPF_STMT(BPF_RET,
+                 strstr(argument, "kill") ? SECCOMP_RET_KILL_PROCESS : SECCOMP_RET_ERRNO | EPERM),
+        BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW),
+    };
+    struct sock_fprog filter = { PTA_COUNT(code), code };
+    require(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+                prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0,
+            "no filter");
+    say("started");
+    sleep_in_read();
+}
+
+static void on_signal(int number)
+{
+    if (number == SIGTERM)
+        done = true;
+    else
+        signals_seen++;
+}
+
+static void set_up_signals(sigset_t *mask)
+{
+    struct sigaction action = { .sa_handler = on_signal };
+    sigaction(SIGTERM, &action, NULL);
+    sigaction(SIGRTMIN, &action, NULL);
+    sigaltstack(&(stack_t){ .ss_sp = alternate_stack, .ss_size = sizeof alternate_stack }, NULL);
+    sigaddset(mask, SIGUSR2);
+    sigprocmask(SIG_SETMASK, mask, NULL);
+}
+
+static void check_signals(const sigset_t *mask)
+{
+    sigset_t now = { 0 };
+    stack_t stack;
+    sigprocmask(SIG_SETMASK, NULL, &now);
+    sigaltstack(NULL, &stack);
+    require(memcmp(&now, mask, sizeof now) == 0, "the signal mask changed");
+    require(stack.ss_sp == alternate_stack && !stack.ss_flags, "the alternate stack changed");
+}
+
+int main(int argc, char **argv)
+{
+    static const struct {
+        const char *name;
+        void (*run)(void);
+    } modes[] = {
+        { "malloc", churn_memory },          { "threads", churn_on_threads },
+        { "dlopen", load_plugin },           { "registers", keep_registers },
+        { "read", sleep_in_read },           { "epoll", sleep_in_epoll },
+        { "nanosleep", sleep_in_nanosleep }, { "signals", count_signals },
+        { "handler", spin_in_handler },      { "coroutine", spin_in_coroutine },
+        { "family", fork_workers },          { "seccomp", sleep_under_filter },
+        { "write", write_without_reader },   { "no-main", leave_main },
+    };
+    size_t mode = 0;
+    while (argc > 1 && mode < PTA_COUNT(modes) && strcmp(argv[1], modes[mode].name) != 0)
+        mode++;
+    require(argc > 1 && mode < PTA_COUNT(modes), "the mode");
+    argument = argc > 2 ? argv[2] : "";
+    /* So that the tests also run without privilege under Yama. */
+    prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+    sigset_t mask = { 0 };
+    set_up_signals(&mask);
+    say("ready");
+    modes[mode].run();
+    check_signals(&mask);
+    printf("ok, %ld interrupted\n", interruptions);
+    return 0;
+}
