@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <gelf.h>
+#include <gnu/lib-names.h>
 #include <link.h>
 #include <stdio.h>
 #include <string.h>
@@ -65,13 +66,29 @@ unsigned pta_glibc_of_file(const char *path)
     return version;
 }
 
+unsigned pta_glibc_of_target(const struct pta_target *target)
+{
+    size_t size = pta_min(target->libc.strings_size, PTA_MIB);
+    char *strings = malloc(size + 1);
+    bool is_read = strings && pta_target_read(target, target->libc.strings, strings, size);
+    unsigned version = is_read ? pta_glibc_of_strings(strings, size) : 0;
+    free(strings);
+    return version;
+}
+
+static bool is_glibc(const char *name)
+{
+    static const char *const parts[] = { LIBM_SO, LIBDL_SO, LIBPTHREAD_SO, LIBRT_SO };
+    for (size_t i = 0; i < PTA_COUNT(parts); i++)
+        if (strcmp(name, parts[i]) == 0)
+            return true;
+    return false;
+}
+
 static bool is_wanted(const struct pta_cargo *cargo, const char *name)
 {
-    static const char *const glibc[] = { "libc.so.6",  "ld-linux-x86-64.so.2", "libm.so.6",
-                                         "libdl.so.2", "libpthread.so.0",      "librt.so.1" };
-    for (size_t i = 0; i < PTA_COUNT(glibc); i++)
-        if (strcmp(name, glibc[i]) == 0)
-            return false;
+    if (strcmp(name, LIBC_SO) == 0 || strcmp(name, LD_SO) == 0)
+        return false;
     for (size_t i = 0; i < cargo->count; i++)
         if (strcmp(name, cargo->libraries[i].name) == 0)
             return false;
@@ -80,6 +97,7 @@ static bool is_wanted(const struct pta_cargo *cargo, const char *name)
 
 static void place_beside(struct pta_cargo_file *file, const char *neighbour, const char *name)
 {
+    file->is_glibc = is_glibc(name);
     snprintf(file->name, sizeof file->name, "%s", name);
     snprintf(file->path, sizeof file->path, "%.*s/%s", (int)(strrchr(neighbour, '/') - neighbour),
              neighbour, name);
@@ -130,6 +148,7 @@ int pta_cargo_list(struct pta_cargo *cargo, const char *stub_path, struct pta_er
     place_beside(&cargo->libraries[0], stub_path, PTA_CORE_NAME);
     int result = add_needs(cargo, cargo->stub.path, error);
     for (size_t i = 0; i < cargo->count && result == 0; i++)
-        result = add_needs(cargo, cargo->libraries[i].path, error);
+        if (!cargo->libraries[i].is_glibc)
+            result = add_needs(cargo, cargo->libraries[i].path, error);
     return result;
 }

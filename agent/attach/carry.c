@@ -2,10 +2,13 @@
 #include <elf.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <gnu/libc-version.h>
+#include <libgen.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/sendfile.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "agent/attach/cargo.h"
@@ -14,14 +17,15 @@
 #define MEMORY_PATH_SIZE 64
 
 /* A shared object that is nothing but a list of needed files. The loader takes those in order
- * before it looks at their own needs, which it then finds by name among what it has. So no file is
- * searched for, and the core's malloc still comes before libc's. */
+ * before it looks at their own needs, which it then finds by name among what it has. So only glibc
+ * is searched for, and the core's malloc still comes before libc's. */
 struct bundle {
     Elf64_Ehdr header;
     Elf64_Phdr segments[3];
-    Elf64_Dyn dynamic[4 + PTA_CARGO_LIMIT + 1];
+    Elf64_Dyn dynamic[5 + PTA_CARGO_LIMIT + 1];
     Elf64_Sym no_symbol;
     char strings[PTA_CARGO_LIMIT][MEMORY_PATH_SIZE];
+    char glibc_folders[2 * sizeof((struct pta_object *)0)->path];
 };
 
 static void describe_bundle(struct bundle *bundle, size_t count)
@@ -53,7 +57,8 @@ static void describe_bundle(struct bundle *bundle, size_t count)
 
     Elf64_Dyn *entry = bundle->dynamic;
     *entry++ = (Elf64_Dyn){ DT_STRTAB, { offsetof(struct bundle, strings) } };
-    *entry++ = (Elf64_Dyn){ DT_STRSZ, { sizeof bundle->strings } };
+    *entry++ = (Elf64_Dyn){ DT_STRSZ, { sizeof bundle->strings + sizeof bundle->glibc_folders } };
+    *entry++ = (Elf64_Dyn){ DT_RPATH, { sizeof bundle->strings } };
     *entry++ = (Elf64_Dyn){ DT_SYMTAB, { offsetof(struct bundle, no_symbol) } };
     *entry++ = (Elf64_Dyn){ DT_SYMENT, { sizeof(Elf64_Sym) } };
     for (size_t i = 0; i < count; i++)
@@ -121,17 +126,34 @@ int pta_cargo_carry_stub(const struct pta_cargo *cargo, struct pta_helper *helpe
     return carry(&cargo->stub, helper, path, size, error);
 }
 
+static bool must_carry(const struct pta_cargo_file *file, const struct pta_target *target,
+                       const char *libc_folder)
+{
+    if (!file->is_glibc)
+        return true;
+    struct stat status;
+    unsigned long ours = strtoul(gnu_get_libc_version() + strlen("2."), NULL, 10);
+    return lstat(pta_proc_path(target->task.tid, "root/%s/%s", libc_folder, file->name).text,
+                 &status) != 0 &&
+           pta_glibc_of_target(target) == ours;
+}
+
 int pta_cargo_carry_core(const struct pta_cargo *cargo, struct pta_helper *helper, char *path,
                          size_t size, struct pta_error *error)
 {
+    struct pta_object libc = helper->target->libc, loader = helper->target->loader;
+    const char *libc_folder = dirname(libc.path);
     struct bundle bundle = { 0 };
-    describe_bundle(&bundle, cargo->count);
+    snprintf(bundle.glibc_folders, sizeof bundle.glibc_folders, "%s:%s", libc_folder,
+             loader.path[0] == '/' ? dirname(loader.path) : libc_folder);
+    size_t count = 0;
     for (size_t i = 0; i < cargo->count; i++) {
-        int result =
-            carry(&cargo->libraries[i], helper, bundle.strings[i], MEMORY_PATH_SIZE, error);
-        if (result < 0)
-            return result;
+        const struct pta_cargo_file *file = &cargo->libraries[i];
+        if (must_carry(file, helper->target, libc_folder) &&
+            carry(file, helper, bundle.strings[count++], MEMORY_PATH_SIZE, error) < 0)
+            return -EPERM;
     }
+    describe_bundle(&bundle, count);
     int fd = make_memory_file(helper, "libptagent-bundle.so", path, size, error);
     if (fd < 0)
         return fd;

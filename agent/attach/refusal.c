@@ -9,9 +9,6 @@
 
 #include "agent/attach/cargo.h"
 #include "agent/capture/sysfs.h"
-#include "decode/base/util.h"
-
-#define MAX_STRINGS_SIZE PTA_MIB
 
 enum {
     YAMA_OPEN,
@@ -86,12 +83,8 @@ int pta_check_state(const struct pta_task *task, struct pta_error *error)
 int pta_check_glibc(const struct pta_target *target, unsigned needed, unsigned *found,
                     struct pta_error *error)
 {
-    size_t size = pta_min(target->libc.strings_size, MAX_STRINGS_SIZE);
-    char *strings = malloc(size + 1);
-    bool is_read = strings && pta_target_read(target, target->libc.strings, strings, size);
-    *found = is_read ? pta_glibc_of_strings(strings, size) : 0;
-    free(strings);
-    if (!is_read)
+    *found = pta_glibc_of_target(target);
+    if (!*found)
         return pta_fail(error, EAGAIN, "try again", "can't read the libc of process %d",
                         target->pid);
     if (*found < needed)

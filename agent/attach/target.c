@@ -207,6 +207,8 @@ static bool read_objects(struct pta_target *target)
         read_dynamic_section(target, object);
         if (!target->libc.dynamic && pta_object_symbol(target, object, "gnu_get_libc_version"))
             target->libc = *object;
+        if (object->bias == state.r_ldbase)
+            target->loader = *object;
     }
     return target->libc.dynamic != 0;
 }

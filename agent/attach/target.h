@@ -20,7 +20,7 @@ struct pta_target {
     uint64_t auxiliary[128];
     uint64_t loader_state;                /* the address of the loader's r_debug */
     PTA_ARRAY(struct pta_object) objects; /* of the first namespace; the program comes first */
-    struct pta_object libc;
+    struct pta_object libc, loader;
 };
 
 /* -EAGAIN while the loader is still starting the program. Close the target also after a failure. */

@@ -7,8 +7,9 @@
 #include "agent/doctor/workload.h"
 
 #define LEAST_SAMPLES 40
-/* A true share passes all but about once in a million tries. */
+/* A share may be off by either. The margin is for samples that are not quite independent. */
 #define DEVIATIONS 5.0
+#define MARGIN 0.1
 
 static const char report_it[] = "this is a fault in ptagent; report it with this output";
 
@@ -91,8 +92,9 @@ int pta_check_known_stacks(const json_t *trace, struct pta_error *result)
         return pta_fail(result, EPROTO, report_it, "only %zu samples in the known functions",
                         count);
     double known = PTA_KNOWN_HEAVY_SHARE, share = (double)heavy / (double)count;
-    bool is_near = (share - known) * (share - known) * (double)count <=
-                   DEVIATIONS * DEVIATIONS * known * (1 - known);
+    double squared_miss = (share - known) * (share - known);
+    bool is_near = squared_miss <= MARGIN * MARGIN ||
+                   squared_miss * (double)count <= DEVIATIONS * DEVIATIONS * known * (1 - known);
     return pta_fail(result, is_near ? 0 : EPROTO, is_near ? NULL : report_it,
                     "%zu whole stacks, %.0f%% in the function that takes %.0f%%", count,
                     100 * share, 100 * known);

@@ -15,7 +15,7 @@ from harness import NOBODY, PATIENCE, PTAGENT, needs_root, tool, wait_for
 pytestmark = needs_ptrace
 UNHARMED = "ok, 0 interrupted"
 
-# Makes the folder the root, with nothing in it but the program, glibc and /proc.
+# Makes the folder the root, with nothing in it but the program, libc, the loader and /proc.
 ENTER = """
 mount --bind "$0" "$0" && cd "$0" && mount -t proc proc proc && ip link set lo up &&
 exec chroot . /attach_target "$@"
@@ -34,9 +34,7 @@ def contain(launch, public):
             (root / "tmp").chmod(0o777)
             shutil.copy(public / "attach_target", root)
             libraries = subprocess.check_output(["ldd", root / "attach_target"], text=True)
-            libc = Path(re.search(r"(/\S+/libc\.so\.6)", libraries)[1])
-            beside = [str(libc.with_name(name)) for name in ("libm.so.6", "ld-linux-x86-64.so.2")]
-            for path in re.findall(r"(/\S+) \(", libraries) + beside:
+            for path in re.findall(r"(/\S+) \(", libraries):
                 (root / path[1:]).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(path, root / path[1:])
         unshare = [tool("unshare"), "--map-root-user", "--mount", "--net", "--pid", "--fork"]
@@ -77,7 +75,7 @@ def test_container_without_our_files_is_reached_by_the_printed_command(
 
         wait_for(lambda: "churn_memory" in names_in(trace()), "named samples")
         target.detach(**who)
-    assert target.maps().count("r-xp") == len(set(re.findall(r"r-xp.* (\S+ +\S.*)", target.maps())))
+    assert len(re.findall(r"r-xp.*memfd:libptagent", target.maps())) == 2  # stub and core, once
     assert target.last_words() == UNHARMED
 
 
