@@ -97,7 +97,8 @@ def test_perf_script_decodes_a_recording_to_the_truth(options, tmp_path):
 
 def test_max_bytes_ends_an_endless_program(tmp_path):
     data = tmp_path / "perf.data"
-    result = run(PTMODEL, "--record", data, "--max-bytes", "256 KiB", "sh", "-c", "while :; do :; done")
+    endless = ["sh", "-c", "while :; do :; done"]
+    result = run(PTMODEL, "--record", data, "--max-bytes", "256 KiB", *endless)
     assert result.returncode == 0
     assert 256 << 10 <= data.stat().st_size < 300 << 10
     assert perf_script(data, "--itrace=e") == []

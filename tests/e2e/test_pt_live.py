@@ -78,9 +78,9 @@ class Run:
         """Compares /trace with the truth. Returns its stretches between gaps, as lists of calls."""
         trace = self.trace()
         true_threads = self.true_threads()
-        stretches = []
+        tsc_hz, stretches = trace["clock"]["tsc_hz"], []
         for thread in trace["threads"]:
-            stretches += check_thread(thread, *true_threads[thread["tid"]], trace["clock"]["tsc_hz"])
+            stretches += check_thread(thread, *true_threads[thread["tid"]], tsc_hz)
         assert self.process()["losses"]["decode_errors"] == 0
         return stretches
 
@@ -133,7 +133,8 @@ def check_thread(thread, true_calls, starts, tsc_hz):
     for call in true_calls:
         real[call.window].append(call)
 
-    shown = [c.tsc for (window, _), calls in seen.items() for c in check_stretch(calls, real[window])]
+    runs = (check_stretch(calls, real[window]) for (window, _), calls in seen.items())
+    shown = [call.tsc for run in runs for call in run]
     assert len(shown) == len(set(shown)), "a call is counted twice"
     if shown:
         edges = (call.tsc for window in real if window for call in real[window][-EDGE_CALLS:])
@@ -214,9 +215,10 @@ def test_stacks_reach_main_when_samples_are_far_apart(run):
 
 def test_a_library_is_named_at_once_even_at_the_address_of_an_unloaded_one(run):
     live = run()
+    names = ("first", "second")
 
     def load_both():
-        addresses = {live.ask(f"load {PROGRAMS}/libmodel_{n}.so work_{n}") for n in ("first", "second")}
+        addresses = {live.ask(f"load {PROGRAMS}/libmodel_{n}.so work_{n}") for n in names}
         assert len(addresses) == 1
         calls = entered(live.trace()["threads"][0])[-8:]
         return len(calls) == 8 and calls
@@ -225,7 +227,7 @@ def test_a_library_is_named_at_once_even_at_the_address_of_an_unloaded_one(run):
     depth = calls[0]["depth"]
     assert [(call["function"], call["module"], call["depth"] - depth) for call in calls] == [
         (f"work_{name}{suffix}", f"libmodel_{name}.so", int(bool(suffix)))
-        for name in ("first", "second")
+        for name in names
         for suffix in ("", "_inner", "_inner", "_inner")
     ]
 
