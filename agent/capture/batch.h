@@ -4,6 +4,7 @@
  * Threads: filled under the capture lock, then moved out whole. */
 #pragma once
 
+#include "agent/watch/trigger.h"
 #include "decode/model/totals.h"
 #include "decode/pt/config.h"
 #include "decode/unwind/unwind.h"
@@ -16,6 +17,7 @@ enum pta_item_kind {
     PTA_ITEM_WINDOW_OPEN,
     PTA_ITEM_WINDOW_BYTES,
     PTA_ITEM_WINDOW_CLOSE,
+    PTA_ITEM_TRIGGER,
 };
 
 struct pta_item {
@@ -30,7 +32,9 @@ struct pta_item {
         struct {
             struct pta_snapshot snapshot; /* its stack is `data` */
             uint64_t cpu_ns;              /* 0 for one that only anchors a window */
+            bool is_evidence;             /* taken for a capture: listed, but not in the profile */
         } sample;
+        struct pta_trigger trigger;  /* its thread's waits are `data` */
         struct pta_pt_config config; /* WINDOW_OPEN */
         struct {
             bool lapped;     /* the window's start was overwritten */

@@ -10,8 +10,8 @@
 #include "agent/timer/timer.h"
 #include "decode/base/now.h"
 
-/* An epoll event's data is a window's thread, or one of these. */
-#define STOP_EVENT (UINT64_C(1) << 32)
+/* An epoll event's data is a window's thread, PTA_WATCH_EVENT, or one of these. */
+#define WAKE_EVENT (UINT64_C(1) << 32)
 #define RING_EVENT (UINT64_C(2) << 32)
 /* Past this the decode thread is woken, in place of waiting for its next round. */
 #define BATCH_WORTH_WAKING (1024 * PTA_KIB)
@@ -31,7 +31,7 @@ void pta_capture_init(struct pta_capture *capture, struct pta_link *link)
         .duty = 1,
         .timer_rate = link->settings.rate,
         .epoll_fd = -1,
-        .stop_fd = -1,
+        .wake_fd = -1,
     };
 }
 
@@ -42,6 +42,7 @@ static void reap_threads(struct pta_capture *capture)
         struct pta_thread *thread = threads->all.items[i];
         if (!thread->ended || thread->window)
             continue;
+        pta_watcher_leave(capture, thread);
         if (thread->sampler == PTA_SOURCE_TIMER)
             pta_timer_remove(capture->timer, thread->tid);
         capture->needs_pruning |= thread->covered_tsc != 0;
@@ -69,45 +70,67 @@ struct muted_rings {
     uint64_t until_ns;
 };
 
-static int unmute_when_due(struct pta_capture *capture, struct muted_rings *muted)
+/* Returns when the muted rings are due, or UINT64_MAX. */
+static uint64_t unmute_when_due(struct pta_capture *capture, struct muted_rings *muted)
 {
-    uint64_t left = pta_since(muted->until_ns, pta_now_ns()) / PTA_MILLISECOND;
-    if (!left || muted->count > PTA_COUNT(muted->fds) / 2)
+    if (pta_now_ns() >= muted->until_ns || muted->count > PTA_COUNT(muted->fds) / 2)
         while (muted->count)
             listen_to_ring(capture, EPOLL_CTL_MOD, muted->fds[--muted->count]);
-    return muted->count ? (int)left : -1;
+    return muted->count ? muted->until_ns : UINT64_MAX;
+}
+
+/* Returns whether a sampler's or a window's ring wants draining. */
+static bool note_event(struct pta_capture *capture, const struct epoll_event *event,
+                       struct muted_rings *muted)
+{
+    uint64_t data = event->data.u64;
+    struct pta_thread *thread;
+    eventfd_t count;
+    if (data & WAKE_EVENT)
+        eventfd_read(capture->wake_fd, &count);
+    else if (data & PTA_WATCH_EVENT)
+        pta_watcher_woken(capture, (pid_t)data);
+    else if (data & RING_EVENT)
+        muted->fds[muted->count++] = (int)(uint32_t)data;
+    if (event->events & EPOLLHUP && !(data & RING_EVENT) &&
+        (thread = pta_threads_find(&capture->threads, (pid_t)data))) {
+        pta_threads_end(&capture->threads, thread);
+        return true;
+    }
+    return !(data & (WAKE_EVENT | PTA_WATCH_EVENT));
+}
+
+static int timeout_ms(uint64_t due_ns)
+{
+    if (due_ns == UINT64_MAX)
+        return -1;
+    return (int)((pta_since(due_ns, pta_now_ns()) + PTA_MILLISECOND - 1) / PTA_MILLISECOND);
 }
 
 static void *run_thread(void *argument)
 {
     struct pta_capture *capture = argument;
     struct muted_rings muted = { 0 };
+    uint64_t watch_due = UINT64_MAX;
     for (bool stopping = false; !stopping;) {
         struct epoll_event events[PTA_COUNT(muted.fds) / 2];
-        int timeout = unmute_when_due(capture, &muted);
+        int timeout = timeout_ms(pta_min(unmute_when_due(capture, &muted), watch_due));
         int count = epoll_wait(capture->epoll_fd, events, PTA_COUNT(events), timeout);
         if (count < 0 && errno != EINTR)
             break;
-        if (count <= 0)
-            continue;
         pthread_mutex_lock(&capture->lock);
         if (!muted.count && capture->windows.available)
             muted.until_ns =
                 pta_now_ns() + pta_min(HOLD_OFF_NS, pta_sampler_patience_ns(&capture->sampler));
-        for (int i = 0; i < count; i++) {
-            uint64_t data = events[i].data.u64;
-            struct pta_thread *thread;
-            if (data & STOP_EVENT)
-                stopping = true;
-            else if (data & RING_EVENT)
-                muted.fds[muted.count++] = (int)(uint32_t)data;
-            else if (events[i].events & EPOLLHUP &&
-                     (thread = pta_threads_find(&capture->threads, (pid_t)data)))
-                pta_threads_end(&capture->threads, thread);
-        }
-        pta_capture_collect(capture);
+        bool has_records = false;
+        for (int i = 0; i < count; i++)
+            has_records |= note_event(capture, &events[i], &muted);
+        watch_due = pta_watcher_serve(capture);
+        if (has_records)
+            pta_capture_collect(capture);
         bool worth_waking =
             capture->batch.bytes >= pta_min(BATCH_WORTH_WAKING, capture->batch_limit / 8);
+        stopping = capture->is_stopping;
         pthread_mutex_unlock(&capture->lock);
         if (worth_waking)
             pta_bell_ring(&capture->link->bell);
@@ -115,12 +138,27 @@ static void *run_thread(void *argument)
     return NULL;
 }
 
+void pta_capture_wake_thread(struct pta_capture *capture)
+{
+    eventfd_write(capture->wake_fd, 1);
+}
+
+static void close_descriptor(int *fd)
+{
+    if (*fd >= 0)
+        close(*fd);
+    *fd = -1;
+}
+
 static int start_thread(struct pta_capture *capture, struct pta_error *error)
 {
-    struct epoll_event stop = { .events = EPOLLIN, .data.u64 = STOP_EVENT };
+    close_descriptor(&capture->epoll_fd);
+    close_descriptor(&capture->wake_fd);
+    capture->is_stopping = false;
+    struct epoll_event wake = { .events = EPOLLIN, .data.u64 = WAKE_EVENT };
     capture->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
-    capture->stop_fd = eventfd(0, EFD_CLOEXEC);
-    bool ready = epoll_ctl(capture->epoll_fd, EPOLL_CTL_ADD, capture->stop_fd, &stop) == 0;
+    capture->wake_fd = eventfd(0, EFD_CLOEXEC);
+    bool ready = epoll_ctl(capture->epoll_fd, EPOLL_CTL_ADD, capture->wake_fd, &wake) == 0;
     pta_array_each (cpu, &capture->sampler.cpus)
         ready = ready && listen_to_ring(capture, EPOLL_CTL_ADD, cpu->fd);
     capture->has_thread = ready && capture->link->start_thread(&capture->thread, "ptagent-capture",
@@ -132,18 +170,30 @@ static int start_thread(struct pta_capture *capture, struct pta_error *error)
                           "can't start the capture thread");
 }
 
-static void open_perf(struct pta_capture *capture, bool may_call)
+static int check_filter(const struct pta_capture *capture, struct pta_error *error)
+{
+    if (capture->link->may_call(SYS_perf_event_open))
+        return 0;
+    return pta_fail(error, EPERM,
+                    "allow perf_event_open in the seccomp filter (systemd: "
+                    "SystemCallFilter=perf_event_open)",
+                    "a seccomp filter would kill the process for perf_event_open");
+}
+
+int pta_capture_need_thread(struct pta_capture *capture, struct pta_error *error)
+{
+    int result = check_filter(capture, error);
+    return result < 0 || capture->has_thread ? result : start_thread(capture, error);
+}
+
+static void open_perf(struct pta_capture *capture)
 {
     struct pta_error error;
     uint64_t period = PTA_SECOND / capture->link->settings.rate;
-    if (!may_call)
-        pta_fail(&error, EPERM,
-                 "allow perf_event_open in the seccomp filter (systemd: "
-                 "SystemCallFilter=perf_event_open)",
-                 "a seccomp filter would kill the process for perf_event_open");
-    else if (pta_sampler_open(&capture->sampler, &capture->clock, capture->cpu_count, period,
-                              capture->windows.available, &error) == 0 &&
-             start_thread(capture, &error) == 0)
+    if (check_filter(capture, &error) == 0 &&
+        pta_sampler_open(&capture->sampler, &capture->clock, capture->cpu_count, period,
+                         capture->windows.available, &error) == 0 &&
+        start_thread(capture, &error) == 0)
         return;
     pta_sampler_close(&capture->sampler);
     capture->reasons[PTA_SOURCE_PERF] = error;
@@ -157,13 +207,12 @@ static int start_locked(struct pta_capture *capture, struct pta_error *error)
     enum pta_source wanted = capture->link->settings.source;
     for (int source = 0; source < PTA_SOURCE_COUNT; source++)
         capture->reasons[source] = (struct pta_error){ 0 };
-    bool may_call = wanted != PTA_SOURCE_TIMER && capture->link->may_call(SYS_perf_event_open);
-    pta_clock_open(&capture->clock, may_call);
+    pta_clock_open(&capture->clock, wanted != PTA_SOURCE_TIMER && check_filter(capture, NULL) == 0);
     capture->drained_tsc = pta_now_tsc();
     if (wanted <= PTA_SOURCE_INTEL_PT && pta_windows_probe(capture, error) < 0)
         return -EINVAL;
     if (wanted == PTA_SOURCE_INTEL_PT ? capture->windows.available : wanted != PTA_SOURCE_TIMER)
-        open_perf(capture, may_call);
+        open_perf(capture);
     pta_capture_scan(capture);
     pta_capture_pace(capture);
     pta_windows_deal_first(capture);
@@ -180,22 +229,19 @@ int pta_capture_start(struct pta_capture *capture, struct pta_error *error)
     return result;
 }
 
-static void close_descriptor(int *fd)
-{
-    if (*fd >= 0)
-        close(*fd);
-    *fd = -1;
-}
-
 void pta_capture_stop(struct pta_capture *capture)
 {
     if (capture->has_thread) {
-        eventfd_write(capture->stop_fd, 1);
+        pthread_mutex_lock(&capture->lock);
+        capture->is_stopping = true;
+        pta_capture_wake_thread(capture);
+        pthread_mutex_unlock(&capture->lock);
         capture->link->join_thread(capture->thread);
         capture->has_thread = false;
     }
     pthread_mutex_lock(&capture->lock);
     capture->windows.available = false;
+    pta_watcher_leave(capture, NULL);
     pta_windows_end_all(capture);
     reap_threads(capture);
     capture->off_tsc = capture->resting ? capture->off_tsc : capture->drained_tsc;
@@ -204,7 +250,7 @@ void pta_capture_stop(struct pta_capture *capture)
     capture->timer = NULL;
     pta_clock_close(&capture->clock);
     close_descriptor(&capture->epoll_fd);
-    close_descriptor(&capture->stop_fd);
+    close_descriptor(&capture->wake_fd);
     capture->all_inherit = capture->resting = false;
     pta_array_each (entry, &capture->threads.all) {
         struct pta_thread *thread = *entry;

@@ -9,6 +9,7 @@
 #include "agent/capture/threads.h"
 #include "agent/capture/windows.h"
 #include "agent/core/core.h"
+#include "agent/watch/watcher.h"
 #include "decode/base/util.h"
 
 /* What an interrupt and a copy of the stack take from a host thread in a virtual machine. */
@@ -31,6 +32,7 @@ struct pta_capture {
     struct pta_sampler sampler;
     struct pta_timer *timer;
     struct pta_windows windows;
+    struct pta_watcher watcher;
     struct pta_error reasons[PTA_SOURCE_COUNT]; /* why a source is not used, or not for all */
 
     struct pta_batch batch;
@@ -49,8 +51,8 @@ struct pta_capture {
     uint32_t timer_rate;
 
     pthread_t thread;
-    int epoll_fd, stop_fd;
-    bool has_thread;
+    int epoll_fd, wake_fd;
+    bool has_thread, is_stopping;
 };
 
 void pta_capture_init(struct pta_capture *capture, struct pta_link *link);
@@ -87,6 +89,11 @@ static inline bool pta_capture_is_behind(const struct pta_capture *capture)
     return capture->batch.bytes >= pta_min(capture->batch_limit / 4, 2 * PTA_MIB);
 }
 
+/* Starts the capture thread, if the source hasn't needed it. Fails where perf events are unsafe. */
+int pta_capture_need_thread(struct pta_capture *capture, struct pta_error *error);
+void pta_capture_wake_thread(struct pta_capture *capture);
+/* While something is watched, Intel PT records every thread without pause. */
+void pta_capture_trace_for_watches(struct pta_capture *capture, bool on);
 /* Drains every ring into the batch, and starts and ends windows. */
 void pta_capture_collect(struct pta_capture *capture);
 enum pta_source pta_capture_source(const struct pta_capture *capture);

@@ -49,6 +49,9 @@ static int apply(struct pta_capture *capture, struct pta_thread *only,
     if (needs_pt) {
         struct pta_pt_setup setup;
         int result = pta_pt_pmu_configure(&capture->windows.pmu, &plan->trace, &setup, error);
+        if (result == 0 && plan->filter && !capture->windows.pmu.address_ranges)
+            result = pta_fail(error, EOPNOTSUPP, "trace without a filter",
+                              "this CPU has no address filters");
         if (result == 0 && (tried = only ? only : any_traceable(threads)))
             result = try_plan(capture, tried, plan, error);
         if (result < 0)
@@ -77,4 +80,17 @@ int pta_capture_plan(struct pta_capture *capture, pid_t tid, const struct pta_th
     pta_capture_pace(capture);
     pta_windows_deal_first(capture);
     return result;
+}
+
+void pta_capture_trace_for_watches(struct pta_capture *capture, bool on)
+{
+    if (capture->windows.watching == on)
+        return;
+    capture->windows.watching = on;
+    pta_array_each (thread, &capture->threads.all)
+        if ((*thread)->plan.mode != PTA_MODE_CONTINUOUS)
+            replan(capture, *thread, &(*thread)->plan);
+    pta_windows_drain(capture);
+    pta_capture_pace(capture);
+    pta_windows_deal_first(capture);
 }

@@ -12,16 +12,11 @@ void pta_capture_sample(struct pta_capture *capture, struct pta_thread *thread,
     struct pta_item *item = NULL;
     /* With room of their own, so that trace can't crowd them out. */
     if (batch->bytes < capture->batch_limit + capture->batch_limit / 4)
-        item = pta_thread_item(thread, PTA_ITEM_SAMPLE, snapshot->tsc, snapshot->stack_size);
+        item = pta_thread_sample_item(thread, snapshot, cpu_ns);
     if (!item) {
         batch->totals[PTA_TOTAL_DROPPED_SAMPLES]++;
         return;
     }
-    if (snapshot->stack_size)
-        memcpy(item->data, snapshot->stack, snapshot->stack_size);
-    item->sample.snapshot = *snapshot;
-    item->sample.snapshot.stack = item->data;
-    item->sample.cpu_ns = cpu_ns;
     item->window = thread->window ? thread->window->number : 0;
     pta_batch_add(batch, item);
 }
@@ -86,6 +81,7 @@ static void on_new_thread(struct pta_capture *capture, const struct pta_perf_rec
     struct pta_thread *thread = pta_threads_add(threads, record->tid);
     if (!thread || thread->sampler)
         return;
+    thread->born_tsc = tsc;
     if (parent && parent->name_read_tsc && !thread->name_read_tsc)
         pta_threads_rename(threads, thread, parent->name);
     /* A parent whose events were still being opened passed on only some. */

@@ -66,8 +66,7 @@ static void describe_event(struct pta_sampler *sampler, uint64_t period_ns, size
         .type = PERF_TYPE_SOFTWARE,
         .config = PERF_COUNT_SW_CPU_CLOCK,
         .sample_period = period_ns,
-        .sample_type = PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ID | PERF_SAMPLE_REGS_USER |
-                       PERF_SAMPLE_STACK_USER,
+        .sample_type = PTA_SAMPLE_TYPE,
         .sample_regs_user = PTA_PERF_REGISTERS,
         .sample_stack_user = (uint32_t)pta_min(STACK_COPY, ring_size / 4),
         .inherit = 1,

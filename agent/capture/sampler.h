@@ -9,6 +9,10 @@
 #include "decode/base/map.h"
 #include "decode/files/perf_record.h"
 
+#define PTA_SAMPLE_TYPE                                                            \
+    (PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ID | PERF_SAMPLE_REGS_USER | \
+     PERF_SAMPLE_STACK_USER)
+
 struct pta_cpu_ring {
     int cpu, fd; /* the descriptor is readable when there is something to drain */
     struct pta_ring ring;

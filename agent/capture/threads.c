@@ -102,3 +102,18 @@ struct pta_item *pta_thread_item(const struct pta_thread *thread, enum pta_item_
     }
     return item;
 }
+
+struct pta_item *pta_thread_sample_item(const struct pta_thread *thread,
+                                        const struct pta_snapshot *snapshot, uint64_t cpu_ns)
+{
+    struct pta_item *item =
+        pta_thread_item(thread, PTA_ITEM_SAMPLE, snapshot->tsc, snapshot->stack_size);
+    if (!item)
+        return NULL;
+    if (snapshot->stack_size)
+        memcpy(item->data, snapshot->stack, snapshot->stack_size);
+    item->sample.snapshot = *snapshot;
+    item->sample.snapshot.stack = item->data;
+    item->sample.cpu_ns = cpu_ns;
+    return item;
+}

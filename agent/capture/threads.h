@@ -23,6 +23,7 @@ struct pta_thread_plan {
     } choice;
     enum pta_trace_mode mode;
     struct pta_trace_settings trace;
+    const char *filter; /* for the kernel, or NULL; a text in the catalog */
 };
 
 struct pta_thread {
@@ -38,6 +39,10 @@ struct pta_thread {
     enum pta_source sampler; /* PERF, TIMER, or NONE so far */
     uint32_t root;           /* PERF: whose events it has; 0 until a sample tells */
     uint64_t covered_tsc;    /* PERF: threads it starts after this inherit all its events */
+
+    uint64_t born_tsc; /* 0 if it wasn't seen */
+    struct pta_lookout *lookout;
+    uint64_t watch_retry_ns;
 
     struct pta_open_window *window;
     uint64_t config, ring_bytes; /* of its latest window under this plan; else config is 0 */
@@ -74,3 +79,6 @@ void pta_threads_free(struct pta_threads *threads);
 /* An item about a thread; NULL if memory is short. */
 struct pta_item *pta_thread_item(const struct pta_thread *thread, enum pta_item_kind kind,
                                  uint64_t tsc, size_t size);
+/* The same with a copy of a sample. */
+struct pta_item *pta_thread_sample_item(const struct pta_thread *thread,
+                                        const struct pta_snapshot *snapshot, uint64_t cpu_ns);

@@ -24,6 +24,9 @@ static bool earns_another_turn(struct pta_capture *capture, const struct pta_ope
 static void measure(struct pta_capture *capture, struct pta_open_window *window, uint64_t now)
 {
     struct pta_thread *thread = window->thread;
+    /* A request never takes the ring from under a watched call. */
+    if (window->end_at_ns && now >= window->end_at_ns && pta_lookout_is_in_call(thread->lookout))
+        window->end_at_ns = 0;
     window->ending |=
         thread->ended || !thread->selected || (window->end_at_ns && now >= window->end_at_ns);
     window->unread = 0;

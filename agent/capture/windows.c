@@ -8,7 +8,8 @@
 
 /* A burst is large enough that opening it costs little beside decoding it. */
 #define WINDOW_RING (512 * PTA_KIB)
-#define CONTINUOUS_RING (4 * PTA_MIB)
+#define CONTINUOUS_RING (2 * PTA_MIB)
+#define ALL_CONTINUOUS_RINGS (16 * PTA_MIB)
 #define SMALLEST_RING (32 * PTA_KIB)
 #define MAX_OPEN 64
 /* Opening and closing a window costs about as much as decoding this many bytes. */
@@ -39,8 +40,11 @@ static size_t ring_size(const struct pta_capture *capture, const struct pta_thre
 {
     if (thread->plan.trace.buffer_bytes)
         return thread->plan.trace.buffer_bytes;
-    size_t size = thread->plan.mode == PTA_MODE_CONTINUOUS ? CONTINUOUS_RING : WINDOW_RING;
-    while (size > capture->batch_limit / 2)
+    bool is_continuous = pta_windows_mode(&capture->windows, thread) == PTA_MODE_CONTINUOUS;
+    size_t size = is_continuous ? CONTINUOUS_RING : WINDOW_RING;
+    while (size > capture->batch_limit / 4 ||
+           (size > WINDOW_RING / 2 && is_continuous &&
+            size * capture->threads.all.count > ALL_CONTINUOUS_RINGS))
         size /= 2;
     return pta_max(size >> capture->windows.shrink, SMALLEST_RING);
 }
@@ -54,7 +58,9 @@ static int open_ring(struct pta_capture *capture, struct pta_open_window *window
     struct pta_pt_ring_options options = { .setup = setup,
                                            .sample = &capture->sampler.attr,
                                            .size = ring_size(capture, thread),
-                                           .overwrite = thread->plan.mode == PTA_MODE_CONTINUOUS };
+                                           .filter = thread->plan.filter,
+                                           .overwrite = pta_windows_mode(windows, thread) ==
+                                                        PTA_MODE_CONTINUOUS };
     int result;
     while ((result = pta_pt_ring_open(&window->ring, thread->tid, &options, error)) == -ENOSPC &&
            !thread->plan.trace.buffer_bytes && options.size > SMALLEST_RING &&
@@ -102,6 +108,7 @@ int pta_window_open(struct pta_capture *capture, struct pta_thread *thread, stru
     window->closing = closing;
     window->opened_ns = window->turn_start_ns = pta_now_ns();
     opening->config = setup.decoding;
+    opening->config.filtered = thread->plan.filter;
     window->cpu_ns = window->ring.start_cpu_ns;
     window->read_tsc = opening->config.reference_tsc = window->ring.start_tsc;
     opening->tsc = closing->tsc = pta_now_tsc();
@@ -123,7 +130,7 @@ static void note_failure(struct pta_capture *capture, struct pta_thread *thread,
     }
     capture->reasons[PTA_SOURCE_INTEL_PT] = *error;
     if ((result == -ENOSPC || result == -EMFILE) && windows->open.count &&
-        thread->plan.mode == PTA_MODE_WINDOWS) {
+        pta_windows_mode(windows, thread) == PTA_MODE_WINDOWS) {
         /* The rings there are get passed around. */
         windows->max_open = windows->open.count;
         windows->refit_ns = now + 12 * RETRY_NS;
@@ -149,10 +156,12 @@ static void try_to_open(struct pta_capture *capture, struct pta_thread *thread, 
         capture->reasons[PTA_SOURCE_INTEL_PT] = (struct pta_error){ 0 };
 }
 
-static bool is_waiting(const struct pta_thread *thread, enum pta_trace_mode mode, uint64_t now)
+static bool is_waiting(const struct pta_windows *windows, const struct pta_thread *thread,
+                       enum pta_trace_mode mode, uint64_t now)
 {
-    return !thread->window && thread->selected && !thread->ended && thread->plan.mode == mode &&
-           thread->sampler == PTA_SOURCE_PERF && now >= thread->retry_ns;
+    return !thread->window && thread->selected && !thread->ended &&
+           pta_windows_mode(windows, thread) == mode && thread->sampler == PTA_SOURCE_PERF &&
+           now >= thread->retry_ns;
 }
 
 /* The longest waiting. Where rings are short, an idle thread gets only a first try at a free one.
@@ -166,7 +175,7 @@ static struct pta_thread *next_in_line(struct pta_capture *capture, uint64_t now
     windows->contended = false;
     pta_array_each (entry, &capture->threads.all) {
         struct pta_thread *thread = *entry;
-        if (!is_waiting(thread, PTA_MODE_WINDOWS, now) ||
+        if (!is_waiting(windows, thread, PTA_MODE_WINDOWS, now) ||
             !(thread->running || plenty || (has_free && !thread->had_window)))
             continue;
         windows->contended |= thread->running;
@@ -198,7 +207,8 @@ void pta_windows_deal(struct pta_capture *capture)
     if (now >= windows->refit_ns)
         windows->max_open = MAX_OPEN;
     pta_array_each (thread, &capture->threads.all)
-        if (windows->available && is_waiting(*thread, PTA_MODE_CONTINUOUS, now))
+        if (windows->available && windows->open.count < MAX_OPEN &&
+            is_waiting(windows, *thread, PTA_MODE_CONTINUOUS, now))
             try_to_open(capture, *thread, now);
 
     for (struct pta_thread *thread; windows->available && (thread = next_in_line(capture, now)) &&
@@ -225,7 +235,8 @@ bool pta_windows_any_continuous(const struct pta_capture *capture)
 {
     if (capture->windows.available)
         pta_array_each (thread, &capture->threads.all)
-            if ((*thread)->selected && (*thread)->plan.mode == PTA_MODE_CONTINUOUS)
+            if ((*thread)->selected &&
+                pta_windows_mode(&capture->windows, *thread) == PTA_MODE_CONTINUOUS)
                 return true;
     return false;
 }

@@ -36,8 +36,15 @@ struct pta_windows {
     uint64_t last_number;
     int64_t credit; /* bytes */
     uint64_t affordable_rate;
+    bool watching;  /* so every thread is traced without pause */
     bool contended; /* a running thread is waiting for a window */
 };
+
+static inline enum pta_trace_mode pta_windows_mode(const struct pta_windows *windows,
+                                                   const struct pta_thread *thread)
+{
+    return windows->watching ? PTA_MODE_CONTINUOUS : thread->plan.mode;
+}
 
 /* Reads the PMU. -EINVAL for a setting that it refuses; without PT, only leaves a reason. */
 int pta_windows_probe(struct pta_capture *capture, struct pta_error *error);

@@ -6,6 +6,7 @@
 #include "agent/core/budget.h"
 #include "agent/core/jobs.h"
 #include "agent/core/ledger.h"
+#include "agent/watch/watches.h"
 #include "exporters/prometheus/readings.h"
 
 struct pta_core {
@@ -17,6 +18,7 @@ struct pta_core {
     struct pta_budget budget;
     struct pta_ledger ledger;
     struct pta_jobs jobs;
+    struct pta_watches watches;
     struct pta_family *family;
     struct pta_origin origin;
     struct pta_readings readings;
@@ -37,6 +39,8 @@ void pta_core_round(struct pta_core *core);
 void pta_core_slice(struct pta_core *core);
 /* Both of those, so that answers reach up to now. */
 void pta_core_refresh(struct pta_core *core);
+/* Makes sure that all code mapped by now is known. */
+void pta_core_read_mappings(struct pta_core *core);
 /* Charges the agent's own CPU time to the budget. */
 void pta_core_pay(struct pta_core *core);
 
@@ -50,10 +54,15 @@ int pta_core_check_pid(const struct pta_core *core, pid_t pid, struct pta_error 
 typedef int pta_route(struct pta_core *core, const json_t *parameters, json_t **answer,
                       struct pta_error *error);
 
+pta_route pta_route_watches, pta_route_add_watch, pta_route_remove_watch, pta_route_captures;
 pta_route pta_route_status, pta_route_start, pta_route_stop;
 
 /* control.c: fails with EOPNOTSUPP, saying why there is no Intel PT for `what`. */
 int pta_core_lacks_pt(struct pta_core *core, const char *what, struct pta_error *error);
+
+/* watch_routes.c: fails with NULL and ENOENT. */
+const struct pta_kept_capture *pta_core_find_capture(struct pta_core *core, uint64_t id,
+                                                     struct pta_error *error);
 
 /* status.c: a thread as /status shows it. Needs the capture lock. */
 json_t *pta_thread_status(struct pta_core *core, struct pta_thread *thread);

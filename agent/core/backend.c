@@ -10,9 +10,10 @@ static const struct {
     const char *name;
     pta_route *answer;
 } routes[] = {
-    { "GET /status", pta_route_status },
-    { "POST /start", pta_route_start },
-    { "POST /stop", pta_route_stop },
+    { "GET /status", pta_route_status },     { "POST /start", pta_route_start },
+    { "POST /stop", pta_route_stop },        { "GET /watch", pta_route_watches },
+    { "POST /watch", pta_route_add_watch },  { "DELETE /watch", pta_route_remove_watch },
+    { "GET /captures", pta_route_captures },
 };
 
 static struct pta_core *core_of(struct pta_backend *backend)
@@ -42,7 +43,7 @@ static uint64_t refresh(struct pta_backend *backend, const struct pta_query *que
     if (hold_ns)
         pta_history_hold(&core->store.history,
                          *now_tsc + pta_ns_to_ticks(timebase, hold_ns + 5 * PTA_SECOND));
-    if (!fresh_window || core->state.source != PTA_SOURCE_INTEL_PT)
+    if (!fresh_window || query->capture || core->state.source != PTA_SOURCE_INTEL_PT)
         return 0;
     return pta_capture_freshen(&core->capture, query->tid, pta_budget_request_bytes(&core->budget));
 }
@@ -64,11 +65,18 @@ static int open_trace(struct pta_backend *backend, const struct pta_query *query
         return -ENOENT;
     if (query->instructions && !core->origin.has_calls)
         return pta_core_lacks_pt(core, "a list of instructions", error);
-    const struct pta_excerpt_context context = { .decoder = store->windows.decoder,
-                                                 .catalog = &store->catalog,
-                                                 .origin = core->origin,
-                                                 .pid = store->pid,
-                                                 .instructions = query->instructions };
+    struct pta_excerpt_context context = { .decoder = store->windows.decoder,
+                                           .catalog = &store->catalog,
+                                           .origin = core->origin,
+                                           .pid = store->pid,
+                                           .instructions = query->instructions };
+    if (query->capture) {
+        const struct pta_kept_capture *capture = pta_core_find_capture(core, query->capture, error);
+        if (!capture)
+            return -ENOENT;
+        context.origin.has_call_time |= !capture->excerpt.windows.count;
+        return (*cursor = pta_capture_events(capture, &context)) ? 0 : pta_fail_memory(error);
+    }
     struct pta_excerpt excerpt;
     if (pta_excerpt_take(&excerpt, &store->samples, &store->windows, query) < 0 ||
         !(*cursor = pta_excerpt_events(&excerpt, &context)))
@@ -149,7 +157,12 @@ static int read_recording(struct pta_backend *backend, const struct pta_query *q
     if (!core->origin.has_calls)
         return pta_core_lacks_pt(core, "a perf.data", error);
     struct pta_excerpt excerpt;
-    if (pta_excerpt_take(&excerpt, &core->store.samples, &core->store.windows, query) < 0)
+    const struct pta_kept_capture *capture = NULL;
+    if (query->capture && !(capture = pta_core_find_capture(core, query->capture, error)))
+        return -ENOENT;
+    if ((capture
+             ? pta_excerpt_copy(&excerpt, &capture->excerpt)
+             : pta_excerpt_take(&excerpt, &core->store.samples, &core->store.windows, query)) < 0)
         return pta_fail_memory(error);
     const struct pta_kept_window *kept = best_window(&excerpt);
     int result = 0;

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "agent/capture/filter.h"
 #include "agent/core/agent.h"
 #include "decode/base/units.h"
 #include "exporters/http/parameters.h"
@@ -32,8 +33,8 @@ static int read_id(const json_t *parameters, const char *name, pid_t *id, struct
 }
 
 /* Returns whether any of Intel PT's own settings was given, or -EINVAL. */
-static int read_plan(const struct pta_core *core, const json_t *parameters,
-                     struct pta_thread_plan *plan, struct pta_error *error)
+static int read_plan(struct pta_core *core, const json_t *parameters, struct pta_thread_plan *plan,
+                     struct pta_error *error)
 {
     struct pta_settings settings = core->link->settings;
     bool given = false;
@@ -55,7 +56,13 @@ static int read_plan(const struct pta_core *core, const json_t *parameters,
         return pta_fail(error, EINVAL, "valid values: windows, continuous",
                         "mode=%.40s is not valid", text);
     *plan = (struct pta_thread_plan){ .choice = PTA_CHOSEN, .mode = mode, .trace = settings.trace };
-    return given || mode != PTA_MODE_WINDOWS;
+    text = json_string_value(json_object_get(parameters, "filter"));
+    if (text) {
+        pta_core_read_mappings(core);
+        if (!(plan->filter = pta_filter_for(core->store.space, &core->store.catalog, text, error)))
+            return -EINVAL;
+    }
+    return given || text || mode != PTA_MODE_WINDOWS;
 }
 
 static int change_plan(struct pta_core *core, const json_t *parameters,
@@ -88,12 +95,12 @@ static int change_plan(struct pta_core *core, const json_t *parameters,
 int pta_route_start(struct pta_core *core, const json_t *parameters, json_t **answer,
                     struct pta_error *error)
 {
-    static const char *const known[] = { "pid",        "tid",    "mode",   "tsc",
-                                         "psb_period", "buffer", "timing", NULL };
+    static const char *const known[] = { "pid",    "tid",    "mode",   "tsc", "psb_period",
+                                         "buffer", "timing", "filter", NULL };
     struct pta_thread_plan plan;
     int needs_pt = pta_parameters_check(parameters, known, error);
     if (needs_pt < 0 || (needs_pt = read_plan(core, parameters, &plan, error)) < 0)
-        return -EINVAL;
+        return -error->code;
     pthread_mutex_lock(&core->capture.lock);
     bool has_pt = core->capture.windows.available;
     pthread_mutex_unlock(&core->capture.lock);

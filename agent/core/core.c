@@ -19,6 +19,7 @@ static void free_core(struct pta_link *link)
     struct pta_core *core = link->core;
     if (core->family)
         pta_family_free(core->family);
+    pta_watches_free(&core->watches);
     pta_capture_free(&core->capture);
     pta_store_free(&core->store);
     free(core);
@@ -32,6 +33,8 @@ static int make_core(struct pta_link *link, struct pta_error *error)
         return pta_fail_memory(error);
     core->link = link;
     core->jobs = (struct pta_jobs){ .lock = PTHREAD_MUTEX_INITIALIZER, .bell = &link->bell };
+    core->watches =
+        (struct pta_watches){ &core->capture, &core->store, &core->readings, .count = 0 };
     core->load_since_ns = pta_now_ns();
     pta_capture_init(&core->capture, link);
     pta_budget_init(&core->budget, link->settings.cpu_budget, pta_now_ns());
@@ -69,6 +72,20 @@ static void log_reasons(struct pta_core *core)
     pthread_mutex_unlock(&core->capture.lock);
 }
 
+static void start_watches(struct pta_core *core)
+{
+    struct pta_watch_request request;
+    struct pta_error error;
+    const char *list = core->watches.last_number ? "" : core->link->settings.watch;
+    pta_watches_resume(&core->watches);
+    while (pta_watch_list_next(&list, &request) > 0) {
+        const struct pta_watch *watch = pta_watches_add(&core->watches, &request, true, &error);
+        const struct pta_error *why = watch ? &watch->note : &error;
+        if (why->code)
+            pta_core_log(core->link, "watch of %s: %s; %s", request.name, why->cause, why->remedy);
+    }
+}
+
 static int start(struct pta_core *core, struct pta_error *error)
 {
     core->is_slicing = true; /* there is no family to publish to yet */
@@ -79,6 +96,8 @@ static int start(struct pta_core *core, struct pta_error *error)
     pta_core_round(core);
     pta_space_list(core->store.space, 0, UINT64_MAX, note_build_id, &core->origin);
     log_reasons(core);
+    if (result == 0 && core->link->stop == PTA_RUN)
+        start_watches(core);
     if (result == 0 && core->link->stop == PTA_RUN)
         result = pta_family_start(core->family, error);
     core->is_slicing = false;

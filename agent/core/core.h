@@ -10,6 +10,7 @@
 
 #include "agent/family/birth.h"
 #include "agent/settings/settings.h"
+#include "agent/watch/trigger.h"
 
 enum pta_stop {
     PTA_RUN,
@@ -51,7 +52,8 @@ struct pta_link {
     void (*heap_usage)(struct pta_heap_usage *usage);
     _Atomic pid_t agent_tids[4]; /* of the agent's living threads; 0 where unused */
     uint64_t cpu_at_start_ns;    /* the process's CPU time that is not ours to report */
-    struct pta_trap *trap;       /* for pta_timer_open; without a stub, pta_trap() */
+    struct pta_mailbox mailbox;
+    struct pta_trap *trap; /* for pta_timer_open; without a stub, pta_trap() */
 
     struct pta_birth birth; /* see pta_birth_note */
     struct pta_core *core;  /* the core's, across pauses; NULL at first and in a forked child */

@@ -29,30 +29,46 @@ static void charge_host_cost(struct pta_core *core, uint64_t ns)
     pta_budget_spend(&core->budget, pta_now_ns(), ns);
 }
 
-static void follow_mappings(struct pta_core *core, const struct pta_batch *batch)
+/* Returns whether it read them. */
+static bool follow_mappings(struct pta_core *core, const struct pta_batch *batch)
 {
     uint64_t since = batch->mappings_missed_since;
     if (!since && core->state.needs_polling && batch->first &&
         (pta_now_ns() >= core->next_mappings_ns || pta_store_lacks_mapping(&core->store, batch)))
         since = core->mappings_read_tsc;
     if (!since)
-        return;
+        return false;
     uint64_t cpu = pta_clock_ns(CLOCK_THREAD_CPUTIME_ID);
     bool is_first = !core->mappings_read_tsc;
     core->mappings_read_tsc = pta_now_tsc();
     pta_space_map_self(core->store.space, is_first ? 0 : since);
     cpu = pta_clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu;
     core->next_mappings_ns = pta_now_ns() + (is_first ? 0 : cpu * MAPPINGS_THRIFT);
+    return true;
 }
 
-static void take_in(struct pta_core *core, struct pta_batch *batch)
+/* In a family, the serving process's captures count from 1, and the others' from a million times
+ * their PID. */
+static uint64_t capture_id_base(const struct pta_core *core)
 {
+    return pta_family_is_serving(core->family) ? 0 : (uint64_t)core->store.pid * 1000000;
+}
+
+/* Returns whether any code was mapped. */
+static bool take_in(struct pta_core *core, struct pta_batch *batch)
+{
+    bool has_code = false;
     uint64_t samples = 0, bytes = 0, trace_ns = 0, traced_ns = 0;
     uint64_t start = batch->first ? pta_clock_ns(CLOCK_THREAD_CPUTIME_ID) : 0;
     for (struct pta_item *item; (item = pta_batch_pop(batch)); free(item)) {
         bool is_trace = item->kind == PTA_ITEM_WINDOW_BYTES;
         uint64_t before = is_trace ? pta_clock_ns(CLOCK_THREAD_CPUTIME_ID) : 0;
-        pta_store_add(&core->store, item);
+        if (item->kind == PTA_ITEM_TRIGGER)
+            pta_watches_take_trigger(&core->watches, item, capture_id_base(core),
+                                     &core->state.timebase);
+        else
+            pta_store_add(&core->store, item);
+        has_code |= item->kind == PTA_ITEM_MAPPING;
         samples += item->kind == PTA_ITEM_SAMPLE;
         if (is_trace) {
             trace_ns += pta_clock_ns(CLOCK_THREAD_CPUTIME_ID) - before;
@@ -61,11 +77,12 @@ static void take_in(struct pta_core *core, struct pta_batch *batch)
         }
     }
     if (!start)
-        return;
+        return false;
     pta_budget_note_samples(&core->budget, samples,
                             pta_clock_ns(CLOCK_THREAD_CPUTIME_ID) - start - trace_ns);
     pta_budget_note_trace(&core->budget, bytes, trace_ns);
     charge_host_cost(core, traced_ns / TRACE_SLOWDOWN);
+    return has_code;
 }
 
 static void follow_load(struct pta_core *core, uint64_t now)
@@ -114,6 +131,8 @@ void pta_core_round(struct pta_core *core)
 {
     pta_core_pay(core);
     bool host_ran = pta_ledger_read_host(&core->ledger, core->link) > CLOCK_NOISE_NS;
+    pta_watches_read_mail(&core->watches, &core->link->mailbox);
+    pta_watches_collect(&core->watches);
     struct pta_batch batch;
     pta_capture_take(&core->capture, host_ran, &batch, &core->state);
     struct pta_report *current = &core->store.current;
@@ -122,8 +141,9 @@ void pta_core_round(struct pta_core *core)
     if (!core->has_news)
         current->from_tsc = core->state.tsc;
 
-    follow_mappings(core, &batch);
-    take_in(core, &batch);
+    bool has_code = follow_mappings(core, &batch);
+    if (take_in(core, &batch) || has_code)
+        pta_watches_follow_code(&core->watches);
     for (size_t i = 0; i < PTA_TOTAL_COUNT; i++)
         current->totals[i] += batch.totals[i];
     uint64_t now = pta_now_ns();
@@ -203,4 +223,10 @@ void pta_core_refresh(struct pta_core *core)
         pta_core_round(core);
         pta_core_slice(core);
     }
+}
+
+void pta_core_read_mappings(struct pta_core *core)
+{
+    pta_core_round(core);
+    follow_mappings(core, &(struct pta_batch){ .mappings_missed_since = core->state.tsc });
 }

@@ -49,7 +49,9 @@ static void add_thread_trace(json_t *to, const struct pta_capture *capture,
     real.buffer_bytes = thread->ring_bytes;
     add_trace_settings(to, &real);
     json_object_set_new(to, "config", hex(thread->config));
-    json_object_set_new(to, "mode", json_string(pta_trace_mode_names[thread->plan.mode]));
+    json_object_set_new(
+        to, "mode", json_string(pta_trace_mode_names[pta_windows_mode(&capture->windows, thread)]));
+    json_object_set_new(to, "filter", text_or_null(thread->plan.filter ? thread->plan.filter : ""));
 }
 
 json_t *pta_thread_status(struct pta_core *core, struct pta_thread *thread)

@@ -152,6 +152,11 @@ void pta_family_stop(struct pta_family *family, enum pta_stop why, const struct 
     family->mail.wake = -1;
 }
 
+bool pta_family_is_serving(const struct pta_family *family)
+{
+    return family->role == PTA_SERVER;
+}
+
 void pta_family_free(struct pta_family *family)
 {
     pta_board_unfollow(&family->board);

@@ -22,4 +22,5 @@ void pta_family_publish(struct pta_family *family, const struct pta_report *delt
  * when it is ending. */
 void pta_family_stop(struct pta_family *family, enum pta_stop why, const struct pta_report *total,
                      void (*cancel_jobs)(struct pta_backend *local));
+bool pta_family_is_serving(const struct pta_family *family);
 void pta_family_free(struct pta_family *family);

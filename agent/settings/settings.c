@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "agent/settings/watch_list.h"
 #include "decode/base/units.h"
 #include "decode/base/util.h"
 
@@ -91,6 +92,15 @@ static bool parse_text(const char *text, void *field, size_t size)
     return (size_t)snprintf(field, size, "%s", text) < size;
 }
 
+static bool parse_watches(const char *text, void *field, size_t size)
+{
+    struct pta_watch_request request;
+    int result;
+    for (const char *rest = text; (result = pta_watch_list_next(&rest, &request)) > 0;)
+        continue;
+    return result == 0 && parse_text(text, field, size);
+}
+
 static bool parse_path(const char *text, void *field, size_t size)
 {
     return *text ? pta_absolute_path(text, field, size) : parse_text(text, field, size);
@@ -163,7 +173,7 @@ const struct pta_option pta_options[] = {
     { "PTAGENT_THREADS", "threads", "", "names, patterns such as worker-*, or IDs, with commas",
       "Threads to record; unset, all", parse_text, FIELD(threads) },
     { "PTAGENT_WATCH", "watch", "", "FUNCTION or FUNCTION>DURATION, with commas",
-      "Watches to set at the start", parse_text, FIELD(watch) },
+      "Watches to set at the start", parse_watches, FIELD(watch) },
     { "PTAGENT_EVENTS", "events", "", "events as perf spells them, with commas", "Further counters",
       parse_text, FIELD(events) },
     { "PTAGENT_OUTPUT", "output", "", "a path",

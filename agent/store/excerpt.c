@@ -38,22 +38,27 @@ static int by_thread_and_time(const void *a, const void *b)
     return x->tid != y->tid ? x->tid - y->tid : pta_compare(x->tsc, y->tsc);
 }
 
-static bool take_samples(struct pta_excerpt *excerpt, const struct pta_sample_log *log,
-                         const struct pta_query *query)
+static bool index_samples(struct pta_excerpt *excerpt, size_t count)
 {
-    struct sample_search search = { excerpt, query, 0 };
-    if (!query->instructions)
-        pta_sample_log_each(log, copy_sample, &search);
-    if (excerpt->sample_bytes.failed || !pta_array_reserve(&excerpt->samples, search.count))
+    if (excerpt->sample_bytes.failed || !pta_array_reserve(&excerpt->samples, count))
         return false;
     for (size_t at = 0; at < excerpt->sample_bytes.size;) {
         const struct pta_logged_sample *sample = (const void *)(excerpt->sample_bytes.bytes + at);
         excerpt->samples.items[excerpt->samples.count++] = sample;
         at += pta_logged_sample_size(sample->depth);
     }
-    if (search.count)
-        qsort(excerpt->samples.items, search.count, sizeof(void *), by_thread_and_time);
+    if (count)
+        qsort(excerpt->samples.items, count, sizeof(void *), by_thread_and_time);
     return true;
+}
+
+static bool take_samples(struct pta_excerpt *excerpt, const struct pta_sample_log *log,
+                         const struct pta_query *query)
+{
+    struct sample_search search = { excerpt, query, 0 };
+    if (!query->instructions)
+        pta_sample_log_each(log, copy_sample, &search);
+    return index_samples(excerpt, search.count);
 }
 
 static int by_thread_and_number(const void *a, const void *b)
@@ -123,8 +128,26 @@ int pta_excerpt_take(struct pta_excerpt *excerpt, const struct pta_sample_log *s
     return -ENOMEM;
 }
 
+int pta_excerpt_copy(struct pta_excerpt *copy, const struct pta_excerpt *excerpt)
+{
+    *copy = (struct pta_excerpt){ .older_tsc = excerpt->older_tsc };
+    pta_buffer_add(&copy->sample_bytes, excerpt->sample_bytes.bytes, excerpt->sample_bytes.size);
+    if (!index_samples(copy, excerpt->samples.count) ||
+        !pta_array_reserve(&copy->windows, excerpt->windows.count) ||
+        !pta_array_reserve(&copy->marks, excerpt->marks.count)) {
+        pta_excerpt_free(copy);
+        return -ENOMEM;
+    }
+    pta_array_each (window, &excerpt->windows)
+        (copy->windows.items[copy->windows.count++] = *window)->users++;
+    pta_array_each (mark, &excerpt->marks)
+        copy->marks.items[copy->marks.count++] = *mark;
+    return 0;
+}
+
 void pta_excerpt_free(struct pta_excerpt *excerpt)
 {
+    pta_array_free(&excerpt->marks);
     pta_array_each (window, &excerpt->windows)
         pta_kept_window_release(*window);
     pta_array_free(&excerpt->windows);

@@ -11,6 +11,8 @@ struct pta_excerpt {
     struct pta_buffer sample_bytes;
     PTA_ARRAY(const struct pta_logged_sample *) samples; /* by thread, then time */
     PTA_ARRAY(struct pta_kept_window *) windows;         /* likewise */
+    PTA_ARRAY(struct pta_event) marks; /* likewise: other events, with `tid` set and static text */
+    char thread_name[PTA_THREAD_NAME_SIZE]; /* for a thread that has only marks */
     uint64_t older_tsc; /* windows that ended up to here may have been left out */
 };
 
@@ -18,6 +20,7 @@ struct pta_excerpt {
  * span gets only the newest windows. -ENOMEM leaves it empty. */
 int pta_excerpt_take(struct pta_excerpt *excerpt, const struct pta_sample_log *samples,
                      const struct pta_window_log *windows, const struct pta_query *query);
+int pta_excerpt_copy(struct pta_excerpt *copy, const struct pta_excerpt *excerpt);
 void pta_excerpt_free(struct pta_excerpt *excerpt);
 
 struct pta_excerpt_context {

@@ -10,7 +10,7 @@ struct listing {
     struct pta_excerpt_context context;
 
     /* The present thread's part of the excerpt. */
-    size_t sample, samples_end, window, windows_end;
+    size_t sample, samples_end, window, windows_end, mark, marks_end;
     uint64_t traced_until;        /* 0 before its first window */
     uint64_t first_tsc, last_tsc; /* of its samples, while the gaps around its windows are due */
 
@@ -101,11 +101,19 @@ static bool begin_thread(struct listing *listing, struct pta_event *event)
         listing->sample < excerpt->samples.count ? samples[listing->sample]->tid : INT32_MAX;
     if (listing->window < excerpt->windows.count && windows[listing->window]->tid < tid)
         tid = windows[listing->window]->tid;
+    if (listing->mark < excerpt->marks.count && excerpt->marks.items[listing->mark].tid < tid)
+        tid = excerpt->marks.items[listing->mark].tid;
     if (tid == INT32_MAX)
         return false;
 
-    *event =
-        (struct pta_event){ .kind = PTA_EVENT_THREAD, .pid = listing->context.pid, .tid = tid };
+    *event = (struct pta_event){ .kind = PTA_EVENT_THREAD,
+                                 .pid = listing->context.pid,
+                                 .tid = tid,
+                                 .text = excerpt->thread_name };
+    for (; listing->marks_end < excerpt->marks.count &&
+           excerpt->marks.items[listing->marks_end].tid == tid;
+         listing->marks_end++)
+        listing->mark += excerpt->marks.items[listing->marks_end].kind == PTA_EVENT_THREAD;
     listing->traced_until = listing->first_tsc = listing->last_tsc = listing->instructions = 0;
     uint64_t named_tsc = 0;
     for (;
@@ -138,6 +146,14 @@ static int next(struct pta_cursor *cursor, struct pta_event *event)
     const struct pta_logged_sample *sample = listing->sample < listing->samples_end
                                                  ? listing->excerpt.samples.items[listing->sample]
                                                  : NULL;
+    const struct pta_event *mark =
+        listing->mark < listing->marks_end ? &listing->excerpt.marks.items[listing->mark] : NULL;
+    if (mark && (!sample || mark->tsc <= sample->tsc) &&
+        (!listing->queued || mark->tsc < listing->queue[0].tsc)) {
+        listing->mark++;
+        *event = *mark;
+        return 1;
+    }
     if (listing->queued && (!sample || listing->queue[0].tsc <= sample->tsc)) {
         *event = listing->queue[0];
         if (--listing->queued)

@@ -116,6 +116,8 @@ static void add_to_profile(struct pta_store *store, const struct pta_item *item,
     }
     uint32_t innermost =
         pta_catalog_frame(&store->catalog, frames[PTA_MAX_STACK_DEPTH - 1])->function;
+    if (item->sample.is_evidence)
+        return;
     totals[PTA_TOTAL_STACK_SAMPLES]++;
     totals[PTA_TOTAL_UNNAMED_SAMPLES] += pta_catalog_function(&store->catalog, innermost)->unnamed;
     totals[PTA_TOTAL_TRUNCATED_STACKS] += !complete;
@@ -139,7 +141,7 @@ static void add_sample(struct pta_store *store, const struct pta_item *item)
                                        MAX_ADDRESSES, &stack.complete);
     if (item->window)
         pta_window_log_anchor(&store->windows, item->window, &stack);
-    if (item->sample.cpu_ns)
+    if (item->sample.cpu_ns || item->sample.is_evidence)
         add_to_profile(store, item, &stack);
 }
 

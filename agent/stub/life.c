@@ -347,6 +347,7 @@ bool pta_life_reset(void)
     life = (struct life){ .phase = ENDED };
     ptagent_status = (struct pta_agent_status){ 0 };
     shared->announce = false;
+    memset(shared->mailbox.slots, 0, sizeof shared->mailbox.slots);
     shared->cpu_at_start_ns = 0;
     for (size_t i = 0; i < PTA_COUNT(pta_stub_link.agent_tids); i++)
         shared->agent_tids[i] = 0;

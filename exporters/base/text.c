@@ -1,5 +1,7 @@
 #include "exporters/base/text.h"
 
+#include "decode/base/util.h"
+
 #include <stdio.h>
 #include <string.h>
 #include <unistr.h>
@@ -60,6 +62,23 @@ void pta_add_text(struct pta_buffer *out, const char *text, enum pta_text_style 
         pta_copy_text(room, size, text, style);
         out->size += strlen(room);
     }
+}
+
+/* The civil date is worked out here because gmtime_r loads the host's time zone files. */
+json_t *pta_json_wall_time(uint64_t unix_ns)
+{
+    if (!unix_ns)
+        return json_null();
+    uint64_t seconds = unix_ns / PTA_SECOND, days = seconds / 86400 + 719468; /* from 0000-03-01 */
+    uint64_t day_of_era = days % 146097;
+    uint64_t year =
+        (day_of_era - day_of_era / 1460 + day_of_era / 36524 - day_of_era / 146096) / 365;
+    uint64_t day = day_of_era - (365 * year + year / 4 - year / 100), month = (5 * day + 2) / 153;
+    return json_sprintf("%04u-%02u-%02uT%02u:%02u:%02u.%09uZ",
+                        (unsigned)(days / 146097 * 400 + year + (month >= 10)),
+                        (unsigned)(month + 2) % 12 + 1, (unsigned)(day - (153 * month + 2) / 5 + 1),
+                        (unsigned)(seconds / 3600 % 24), (unsigned)(seconds / 60 % 60),
+                        (unsigned)(seconds % 60), (unsigned)(unix_ns % PTA_SECOND));
 }
 
 json_t *pta_json_text(const char *text)

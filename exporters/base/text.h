@@ -20,6 +20,8 @@ bool pta_copy_text(char *to, size_t size, const char *text, enum pta_text_style 
 void pta_add_text(struct pta_buffer *out, const char *text, enum pta_text_style style);
 /* Like json_string, but for any bytes. NULL if memory is short. */
 json_t *pta_json_text(const char *text);
+/* As 2027-01-02T12:00:00.000000000Z; null for 0. */
+json_t *pta_json_wall_time(uint64_t unix_ns);
 /* A JSON string with its quotes. */
 void pta_add_json_text(struct pta_buffer *out, const char *text);
 /* Any value, on one line. NULL marks the buffer as failed. */

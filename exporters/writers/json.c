@@ -13,28 +13,11 @@ static json_t *integer_or_null(uint64_t value)
     return value ? json_integer((json_int_t)value) : json_null();
 }
 
-/* The civil date is worked out here because gmtime_r loads the host's time zone files. */
-static json_t *wall_time(uint64_t unix_ns)
-{
-    if (!unix_ns)
-        return json_null();
-    uint64_t seconds = unix_ns / PTA_SECOND, days = seconds / 86400 + 719468; /* from 0000-03-01 */
-    uint64_t day_of_era = days % 146097;
-    uint64_t year =
-        (day_of_era - day_of_era / 1460 + day_of_era / 36524 - day_of_era / 146096) / 365;
-    uint64_t day = day_of_era - (365 * year + year / 4 - year / 100), month = (5 * day + 2) / 153;
-    return json_sprintf("%04u-%02u-%02uT%02u:%02u:%02u.%09uZ",
-                        (unsigned)(days / 146097 * 400 + year + (month >= 10)),
-                        (unsigned)(month + 2) % 12 + 1, (unsigned)(day - (153 * month + 2) / 5 + 1),
-                        (unsigned)(seconds / 3600 % 24), (unsigned)(seconds / 60 % 60),
-                        (unsigned)(seconds % 60), (unsigned)(unix_ns % PTA_SECOND));
-}
-
 static json_t *clock_of(const struct pta_timebase *timebase)
 {
     return json_pack("{so so so ss}", "tsc_hz", integer_or_null(timebase->tsc_hz), "tsc_start",
                      json_sprintf("0x%" PRIx64, timebase->tsc_start), "start",
-                     wall_time(timebase->start_unix_ns), "conversion",
+                     pta_json_wall_time(timebase->start_unix_ns), "conversion",
                      pta_conversion_names[timebase->conversion]);
 }
 

@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from harness import BUILD, PROGRAMS, Client, Host
+from harness import BUILD, PROGRAMS, Client, Host, free_port, tool, wait_for
 
 
 @pytest.fixture(scope="session")
@@ -48,3 +48,26 @@ def synthetic(public):
     for server in servers:
         server.communicate()
         assert server.returncode == 0
+
+
+@pytest.fixture
+def loaded_redis(start):
+    """loaded_redis(**settings) is Debian's redis-server, preloaded and under redis-benchmark."""
+    loads = []
+
+    def start_redis(**options):
+        port = free_port()
+        command = [tool("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", ""]
+        command += ["--enable-debug-command", "local"]
+        host = start(command, cwd="/", **options).ready()
+        client = ["-h", "127.0.0.1", "-p", str(port)]
+        host.command = lambda *words: subprocess.run([tool("redis-cli"), *client, *words], capture_output=True)
+        wait_for(lambda: host.command("ping").returncode == 0, "redis")
+        load = [tool("redis-benchmark"), *client, "-n", "20000000", "-t", "set", "-q"]
+        loads.append(subprocess.Popen(load, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL))
+        return host
+
+    yield start_redis
+    for load in loads:
+        load.kill()
+        load.wait()

@@ -1,11 +1,10 @@
 """Stack samples of unmodified programs on the real machine."""
 
 import os
-import subprocess
 from pathlib import Path
 
 import pytest
-from harness import NOBODY, cpu_seconds, free_port, needs_root, tool, wait_for
+from harness import NOBODY, cpu_seconds, needs_root, tool, wait_for
 
 SOURCES = ["perf", "timer"]
 USERS = [None, pytest.param(NOBODY, marks=needs_root)]
@@ -32,27 +31,6 @@ def wait_for_samples(host, count):
 
 def by_name(host, field):
     return {row["function"]: row[field] for row in host.json("/functions")["functions"]}
-
-
-@pytest.fixture
-def loaded_redis(start):
-    loads = []
-
-    def start_redis(**options):
-        port = free_port()
-        command = [tool("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", ""]
-        host = start(command, cwd="/", **options).ready()
-        client = ["-h", "127.0.0.1", "-p", str(port)]
-        ping = [tool("redis-cli"), *client, "ping"]
-        wait_for(lambda: subprocess.run(ping, capture_output=True).returncode == 0, "redis")
-        load = [tool("redis-benchmark"), *client, "-n", "20000000", "-t", "set", "-q"]
-        loads.append(subprocess.Popen(load, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL))
-        return host
-
-    yield start_redis
-    for load in loads:
-        load.kill()
-        load.wait()
 
 
 def assert_stacks_reach_the_entry(host, familiar):

@@ -1,0 +1,6 @@
+#include <unistd.h>
+
+int plugin_work(void)
+{
+    return usleep(30000) + 1;
+}
