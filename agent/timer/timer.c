@@ -1,6 +1,5 @@
 #include "agent/timer/timer.h"
 
-#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,6 +7,7 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include "agent/capture/sysfs.h"
 #include "agent/timer/raw.h"
 #include "decode/base/map.h"
 #include "decode/base/now.h"
@@ -96,14 +96,9 @@ struct pta_timer *pta_timer_open(struct pta_link *link, uint32_t rate, struct pt
 /* Only a raw system call can block the signal. Without /proc, assume that none did. */
 static bool blocks_signal(pid_t tid)
 {
-    char path[48], text[4096];
-    snprintf(path, sizeof path, "/proc/self/task/%d/status", tid);
-    int file = open(path, O_RDONLY | O_CLOEXEC);
-    if (file < 0)
-        return false;
-    ssize_t size = read(file, text, sizeof text - 1);
-    close(file);
-    text[size > 0 ? size : 0] = '\0';
+    char folder[48], text[4096];
+    snprintf(folder, sizeof folder, "/proc/self/task/%d", tid);
+    pta_sysfs_text(folder, "status", text, sizeof text);
     static const char label[] = "\nSigBlk:";
     const char *line = strstr(text, label);
     return line && strtoull(line + strlen(label), NULL, 16) >> (PTA_TRAP_SIGNAL - 1) & 1;
