@@ -36,6 +36,9 @@ enum pta_agent_state {
 struct pta_agent_status {
     _Atomic int state; /* enum pta_agent_state */
     struct pta_error error;
+    /* The address that was asked for, and the port that the family really has. */
+    const struct pta_listen_address *listen;
+    const uint16_t *port;
 };
 
 #define PTA_EXPORT __attribute__((visibility("default")))

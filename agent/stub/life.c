@@ -35,7 +35,10 @@ struct pta_link pta_stub_link = {
     .recording = note_recording,
     .may_call = pta_sandbox_may_call,
 };
-struct pta_agent_status ptagent_status;
+struct pta_agent_status ptagent_status = {
+    .listen = &pta_stub_link.settings.listen,
+    .port = &pta_stub_link.birth.port,
+};
 
 static struct pta_link *const shared = &pta_stub_link;
 
@@ -345,7 +348,8 @@ bool pta_life_reset(void)
 {
     bool was_on = life.is_on;
     life = (struct life){ .phase = ENDED };
-    ptagent_status = (struct pta_agent_status){ 0 };
+    ptagent_status.state = PTA_AGENT_IDLE;
+    ptagent_status.error = (struct pta_error){ 0 };
     shared->announce = false;
     memset(shared->mailbox.slots, 0, sizeof shared->mailbox.slots);
     shared->cpu_at_start_ns = 0;

@@ -294,6 +294,9 @@ def test_the_manual_lists_those_system_calls():
 
 @every_source
 def test_running_out_of_memory_is_survived_and_counted(same, source):
+    if source == "intel_pt" and not LONG:
+        pytest.skip("takes long on the model; set PTAGENT_LONG_TESTS=1")
+
     def exhaust(run):
         def has_run_out():
             with concurrent.futures.ThreadPoolExecutor(8) as pool:
