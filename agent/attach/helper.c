@@ -76,7 +76,7 @@ static int run_payload(struct pta_helper *helper, struct pta_borrow *borrow,
     if (problem && base >= 0)
         unmap_payload(borrow, base);
     if (borrow->is_astray)
-        return pta_fail(error, EAGAIN, "try again", "process %d was signalled or ended meanwhile",
+        return pta_fail(error, EAGAIN, "try again", "process %d was stopped, frozen or ended meanwhile",
                         target->pid);
     if (problem)
         return pta_fail(

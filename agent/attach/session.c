@@ -6,9 +6,11 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include "agent/attach/refusal.h"
+#include "agent/family/listener.h"
 #include "decode/base/now.h"
 #include "decode/symbols/maps.h"
 
@@ -254,6 +256,52 @@ int pta_attach(const struct pta_task *task, const struct pta_attach_options *opt
     return result;
 }
 
+int pta_fail_without_agent(pid_t pid, struct pta_error *error)
+{
+    return pta_fail(error, ENOENT, "`ptagent ps` lists the running agents",
+                    "no agent is running in process %d", pid);
+}
+
+/* The target's memory may hold anything. */
+static bool is_sound(struct pta_listen_address *address)
+{
+    char text[PTA_URL_SIZE];
+    ((char *)&address->address)[sizeof(struct sockaddr_un) - 1] = '\0';
+    pta_listen_format(address, text, sizeof text);
+    return pta_listen_parse(text, address);
+}
+
+static bool read_address(const struct session *session, struct pta_listen_address *address)
+{
+    const struct pta_target *target = &session->target;
+    struct pta_agent_status status;
+    struct pta_listen_address setting;
+    uint16_t port;
+    if (!pta_target_read(target, session->status, &status, sizeof status) ||
+        status.state != PTA_AGENT_RECORDING ||
+        !pta_target_read(target, (uint64_t)status.listen, &setting, sizeof setting) ||
+        !pta_target_read(target, (uint64_t)status.port, &port, sizeof port))
+        return false;
+    *address = pta_listener_moved(&setting, port);
+    return (port || setting.address.ss_family == AF_UNIX) && is_sound(address);
+}
+
+int pta_read_agent_address(const struct pta_task *task, struct pta_listen_address *address,
+                           struct pta_error *error)
+{
+    struct session session;
+    int result = open_session(&session, task, error);
+    if (result == 0)
+        result = outwait(&session, 1U << PTA_AGENT_STARTING, error);
+    if (result == 0 && read_state(&session) == PTA_AGENT_IDLE)
+        result = pta_fail_without_agent(task->pid, error);
+    if (result == 0 && !read_address(&session, address))
+        result = pta_fail(error, EAGAIN, "see its PTAGENT_LOG, or detach and attach again",
+                          "the agent in process %d has no address yet", task->pid);
+    close_session(&session);
+    return result;
+}
+
 static int stop_agent(struct session *session, struct pta_error *error)
 {
     const struct pta_target *target = &session->target;
@@ -274,8 +322,7 @@ int pta_detach(const struct pta_task *task, struct pta_error *error)
     struct session session;
     int result = open_session(&session, task, error);
     if (result == 0 && read_state(&session) == PTA_AGENT_IDLE)
-        result = pta_fail(error, ENOENT, "`ptagent ps` lists the running agents",
-                          "no agent is running in process %d", task->pid);
+        result = pta_fail_without_agent(task->pid, error);
     if (result == 0)
         result = stop_agent(&session, error);
     if (result == 0)

@@ -25,6 +25,13 @@ int pta_attach(const struct pta_task *task, const struct pta_attach_options *opt
 /* -ENOENT if no agent runs there. */
 int pta_detach(const struct pta_task *task, struct pta_error *error);
 
+/* Where its agent answers, as the agent sees it. -ENOENT if none runs, -EAGAIN if it has no
+ * address yet. */
+int pta_read_agent_address(const struct pta_task *task, struct pta_listen_address *address,
+                           struct pta_error *error);
+
+int pta_fail_without_agent(pid_t pid, struct pta_error *error);
+
 /* False if the process is seen not to have loaded the stub. */
 bool pta_may_have_agent(pid_t id);
 /* The process has our mounts and our root folder. */

@@ -50,6 +50,23 @@ int pta_check_attachable(pid_t pid, struct pta_task *task, struct pta_error *err
     return pta_target_check(pta_proc_path(task->tid, "exe").text, name, error);
 }
 
+int pta_find_agent(pid_t pid, struct pta_client *agent, struct pta_error *error)
+{
+    struct pta_task task;
+    int result = pta_find_live_thread(pid, &task, error);
+    if (result < 0)
+        return result;
+    *agent = (struct pta_client){ .pid = task.tid, .timeout_ns = ANSWER_PATIENCE };
+    if (!pta_may_have_agent(task.tid))
+        return pta_fail_without_agent(pid, error);
+    if (pta_check_permission(&task, NULL) == 0)
+        return pta_read_agent_address(&task, &agent->address, error);
+    struct pta_found_agent found = { 0 };
+    result = pta_discover(pid, &found, error);
+    agent->address = found.address;
+    return result;
+}
+
 struct pta_cargo *pta_find_cargo(struct pta_error *error)
 {
     char library[PATH_MAX];
@@ -108,18 +125,14 @@ static bool attach_descendants(struct job *job, const struct pta_task *root)
 /* The agent has started by now, but may not have joined its family yet. */
 static int await_answer(pid_t pid, struct pta_client *client, struct pta_error *error)
 {
-    struct pta_found_agent agent;
-    struct pta_task task;
+    struct pta_buffer body = { 0 };
     uint64_t deadline = pta_now_ns() + ANSWER_PATIENCE;
     int result;
-    while ((result = pta_find_live_thread(pid, &task, error)) == 0 &&
-           (result = pta_discover(pid, &agent, error)) < 0 && pta_now_ns() < deadline)
-        usleep(POLL_US);
-    if (result < 0)
-        return result;
-    *client = (struct pta_client){ task.tid, agent.address, NULL, ANSWER_PATIENCE };
-    struct pta_buffer body = { 0 };
-    result = pta_client_request(client, "GET", "/healthz", &body, error);
+    do {
+        if ((result = pta_find_agent(pid, client, error)) == 0 &&
+            pta_client_request(client, "GET", "/healthz", &body, error) < 0)
+            result = error->code == EPROTO ? -EPROTO : -EAGAIN;
+    } while (result == -EAGAIN && pta_now_ns() < deadline && usleep(POLL_US) == 0);
     pta_buffer_free(&body);
     return result;
 }
@@ -169,14 +182,13 @@ static void print_url(const struct pta_client *agent)
 static int run_job(struct job *job, struct pta_error *error)
 {
     struct pta_task root;
-    struct pta_found_agent found;
     struct pta_client agent;
     int result = pta_find_live_thread(job->pid, &root, error);
     if (result < 0 || (result = pta_task_read(root.pid, &root, error)) < 0)
         return result;
     if (job->recording.duration_ns)
         pta_recording_hold_signals();
-    bool was_running = pta_may_have_agent(root.pid) && pta_discover(root.pid, &found, NULL) == 0;
+    bool was_running = pta_find_agent(root.pid, &agent, error) == 0;
     if (!was_running && (result = attach_process(job, root.pid, &was_running, error)) < 0)
         return result;
     if ((result = await_answer(root.pid, &agent, error)) < 0) {
@@ -190,6 +202,7 @@ static int run_job(struct job *job, struct pta_error *error)
     print_url(&agent);
     if (!job->recording.duration_ns)
         return 0;
+    job->recording.only_pid = job->options.follow_forks ? 0 : root.inner_tid;
     return pta_record(&job->recording, &agent, root.pid, !was_running, error);
 }
 

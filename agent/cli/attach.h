@@ -7,6 +7,9 @@
 int pta_parse_pid(const char *text, pid_t *pid, struct pta_error *error);
 /* The refusals that need no more than /proc. Gives a live thread of the process. */
 int pta_check_attachable(pid_t pid, struct pta_task *task, struct pta_error *error);
+/* The agent in a process. Its memory says where that answers; only if that is closed to us are the
+ * machine's agents asked. -ENOENT if none runs, -EAGAIN if it has no address yet. */
+int pta_find_agent(pid_t pid, struct pta_client *agent, struct pta_error *error);
 /* Lists the files of the agent that belongs to this command. Free the result. */
 struct pta_cargo *pta_find_cargo(struct pta_error *error);
 
@@ -16,6 +19,7 @@ int pta_detach_family(pid_t pid, struct pta_error *error);
 struct pta_recording {
     uint64_t duration_ns;
     const char *path; /* "" for no file */
+    pid_t only_pid;   /* as the agent numbers it; 0 for its whole family */
 };
 
 /* Checks the file's ending and folder. */

@@ -5,7 +5,6 @@
 
 #include "agent/cli/attach.h"
 #include "agent/cli/commands.h"
-#include "agent/cli/discover.h"
 
 #define TRIES 5
 #define RETRY_US 10000
@@ -27,12 +26,11 @@ static int detach_process(pid_t pid, struct pta_error *error)
 /* One that answers nowhere may be about to join. */
 static bool is_member(pid_t pid, const struct pta_listen_address *family)
 {
-    struct pta_found_agent agent;
-    struct pta_task task;
-    if (!pta_may_have_agent(pid))
-        return false;
-    if (pta_discover(pid, &agent, NULL) < 0)
-        return pta_check_attachable(pid, &task, NULL) == 0;
+    struct pta_client agent;
+    struct pta_error error;
+    int result = pta_find_agent(pid, &agent, &error);
+    if (result < 0)
+        return result == -EAGAIN;
     return agent.address.size == family->size &&
            memcmp(&agent.address.address, &family->address, family->size) == 0;
 }
@@ -60,8 +58,8 @@ static int detach_descendants(pid_t pid, const struct pta_listen_address *family
 
 int pta_detach_family(pid_t pid, struct pta_error *error)
 {
-    struct pta_found_agent root;
-    bool has_family = pta_discover(pid, &root, NULL) == 0;
+    struct pta_client root;
+    bool has_family = pta_find_agent(pid, &root, error) == 0;
     if (has_family)
         detach_descendants(pid, &root.address, error);
     int result = detach_process(pid, error);

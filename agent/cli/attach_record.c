@@ -83,6 +83,8 @@ static int fetch(const struct pta_recording *recording, const struct pta_client 
                       format->name);
     if (is_trace)
         pta_buffer_printf(&target, "&limit=%d", CALL_LIMIT);
+    if (recording->only_pid)
+        pta_buffer_printf(&target, "&pid=%d", recording->only_pid);
     if (span_ns)
         pta_buffer_printf(&target, "&seconds=%luns", span_ns);
     struct pta_client patient = *agent;

@@ -19,8 +19,8 @@ void pta_doctor_say(enum pta_mark mark, const char *subject, const char *remedy,
 bool pta_doctor_say_error(enum pta_mark mark, const char *subject, const struct pta_error *error);
 
 void pta_doctor_machine(void);
-/* False where an intel_pt PMU is not the kernel's own on a CPU that has PT. */
-bool pta_doctor_pt_is_hardware(void);
+/* There is an intel_pt PMU, but not the kernel's own on a CPU that has PT. */
+bool pta_doctor_pt_is_model(void);
 void pta_doctor_limits(pid_t pid);
 /* False if no agent runs in the process and none can be attached. */
 bool pta_doctor_process(pid_t pid);

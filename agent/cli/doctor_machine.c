@@ -20,16 +20,17 @@
 #define AMPLE_LOCKED_KIB 8192
 #define AMPLE_FILES 1024
 
-bool pta_doctor_pt_is_hardware(void)
+bool pta_doctor_pt_is_model(void)
 {
     unsigned features = 0, unused;
     __get_cpuid_count(7, 0, &unused, &features, &unused, &unused);
     struct statfs system;
     int fd = open(PTA_PT_FOLDER "/type", O_RDONLY | O_CLOEXEC);
-    bool is_kernels = fd >= 0 && fstatfs(fd, &system) == 0 && system.f_type == SYSFS_MAGIC;
-    if (fd >= 0)
-        close(fd);
-    return is_kernels && (features & CPUID_INTEL_PT);
+    if (fd < 0)
+        return false;
+    bool is_kernels = fstatfs(fd, &system) == 0 && system.f_type == SYSFS_MAGIC;
+    close(fd);
+    return !is_kernels || !(features & CPUID_INTEL_PT);
 }
 
 static void say_pt(void)
@@ -40,7 +41,7 @@ static void say_pt(void)
         pta_doctor_say_error(PTA_MARK_NOTE, "Intel PT", &error);
         return;
     }
-    bool is_hardware = pta_doctor_pt_is_hardware();
+    bool is_hardware = !pta_doctor_pt_is_model();
     pta_doctor_say(is_hardware ? PTA_MARK_OK : PTA_MARK_NOTE, "Intel PT", NULL,
                    "%s; MTC %s, cycle counts %s, %u address filters",
                    is_hardware ? "hardware" : "a model of the device",

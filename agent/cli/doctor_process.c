@@ -4,19 +4,19 @@
 #include "agent/attach/refusal.h"
 #include "agent/cli/attach.h"
 #include "agent/cli/commands.h"
-#include "agent/cli/discover.h"
 #include "agent/cli/doctor.h"
+#include "agent/family/listener.h"
 #include "decode/base/util.h"
 
 static bool say_agent(pid_t pid)
 {
-    struct pta_found_agent agent;
-    if (pta_discover(pid, &agent, NULL) < 0)
+    struct pta_client agent;
+    struct pta_error error;
+    if (pta_find_agent(pid, &agent, &error) < 0)
         return false;
     char url[PTA_URL_SIZE];
     pta_listener_url(&agent.address, url);
-    pta_doctor_say(PTA_MARK_OK, "agent", NULL, "answers at %s, with the source %s", url,
-                   pta_source_names[agent.source]);
+    pta_doctor_say(PTA_MARK_OK, "agent", NULL, "answers at %s", url);
     return true;
 }
 

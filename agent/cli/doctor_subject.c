@@ -8,9 +8,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "agent/cli/discover.h"
 #include "agent/cli/launch.h"
 #include "agent/doctor/workload.h"
+#include "agent/family/listener.h"
 #include "decode/base/now.h"
 
 #define PATIENCE_SECONDS 60
@@ -19,8 +19,11 @@
 static const char see_above[] = "see any message above, and report it with this output";
 
 /* The user's Intel PT settings stay; the others could hide samples or write files. */
-static void set_environment(const char *library, enum pta_source source, bool dense)
+static void set_environment(const struct pta_subject *subject, const char *library,
+                            enum pta_source source, bool dense)
 {
+    char listen[PTA_URL_SIZE];
+    pta_listen_format(&subject->agent.address, listen, sizeof listen);
     size_t trace = offsetof(struct pta_settings, trace);
     for (const struct pta_option *option = pta_options; option->variable; option++)
         if (option->offset - trace >= sizeof(struct pta_trace_settings))
@@ -30,7 +33,7 @@ static void set_environment(const char *library, enum pta_source source, bool de
         return;
     setenv("LD_PRELOAD", library, 1);
     setenv("PTAGENT_SOURCE", pta_source_names[source], 1);
-    setenv("PTAGENT_LISTEN", "127.0.0.1:0", 1);
+    setenv("PTAGENT_LISTEN", listen, 1);
     if (dense) {
         setenv("PTAGENT_RATE", "999", 1);
         setenv("PTAGENT_CPU_BUDGET", "100%", 1);
@@ -50,7 +53,7 @@ static int spawn(struct pta_subject *subject, enum pta_source source, bool dense
                         "can't run this command again: %s", pta_errno_text(errno));
     subject->pid = fork();
     if (subject->pid == 0) {
-        set_environment(library, source, dense);
+        set_environment(subject, library, source, dense);
         dup2(ends[1], STDIN_FILENO);
         dup2(ends[1], STDOUT_FILENO);
         execl(self, "ptagent", "doctor", "--" PTA_WORKLOAD_FLAG, NULL);
@@ -88,14 +91,11 @@ static bool has_ended(const struct pta_subject *subject)
            event.si_pid;
 }
 
-static int await_source(struct pta_subject *subject, const char *source, struct pta_error *error)
+static int await_source(const struct pta_subject *subject, const char *source,
+                        struct pta_error *error)
 {
     uint64_t deadline = pta_now_ns() + PATIENCE_SECONDS * PTA_SECOND;
     for (; pta_now_ns() < deadline && !has_ended(subject); usleep(POLL_US)) {
-        struct pta_found_agent found;
-        if (pta_discover(subject->pid, &found, NULL) < 0)
-            continue;
-        subject->agent.address = found.address;
         json_t *status = pta_subject_ask(subject, "GET", "/status", error);
         int result = read_status(status, source, error);
         json_decref(status);
@@ -109,7 +109,13 @@ int pta_subject_start(struct pta_subject *subject, enum pta_source source, bool 
                       struct pta_error *error)
 {
     *subject = (struct pta_subject){ .agent.timeout_ns = PATIENCE_SECONDS * PTA_SECOND };
-    int result = spawn(subject, source, dense, error);
+    /* A port that was free a moment ago: unlike a socket file, it needs no folder to write in. */
+    pta_listen_parse("127.0.0.1:0", &subject->agent.address);
+    int result = pta_listener_open(&subject->agent.address, error);
+    if (result < 0)
+        return result;
+    close(result);
+    result = spawn(subject, source, dense, error);
     if (result < 0 || source == PTA_SOURCE_NONE)
         return result;
     return await_source(subject, pta_source_names[source], error);

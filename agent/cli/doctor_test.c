@@ -102,12 +102,11 @@ static int test_source(enum pta_source source, const struct pta_settings *settin
                        "not available: %s", verdict.cause);
         return result;
     }
-    bool is_model = source == PTA_SOURCE_INTEL_PT && !pta_doctor_pt_is_hardware();
+    bool is_model = pta_doctor_pt_is_model();
+    const char *device = is_model ? ", on a model of the device" : ", on hardware";
     if (result == 0)
         pta_doctor_say(PTA_MARK_OK, name, NULL, "%s%s", verdict.cause,
-                       is_model                        ? ", on a model of the device"
-                       : source == PTA_SOURCE_INTEL_PT ? ", on hardware"
-                                                       : "");
+                       is_model || source == PTA_SOURCE_INTEL_PT ? device : "");
     if (result == 0 && is_model)
         pta_doctor_say(PTA_MARK_NOTE, "", NULL, "slowdown not measured: it would be the model's");
     else if (result == 0)

@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 from attaching import launch, needs_ptrace, ptagent  # noqa: F401
+from families import own_network  # noqa: F401
 from harness import BUILD, NOBODY, PROGRAMS, needs_root, tool, wait_for
 
 pytestmark = needs_ptrace
@@ -58,7 +59,7 @@ def test_detach_without_an_agent(launch):
 
 
 @needs_root
-def test_another_users_process(launch, public):
+def test_another_users_process(launch, public, own_network):
     target = launch("read")
     assert_refused(target, "no permission", "sudo", program=public / "ptagent", user=NOBODY)
 

@@ -8,6 +8,7 @@ import subprocess
 
 import pytest
 from attaching import launch, needs_ptrace, ptagent  # noqa: F401
+from families import own_network  # noqa: F401
 from harness import BUILD, NOBODY, PROGRAMS, PTMODEL, needs_model, needs_root, tool, wait_for
 
 HAS_PT = os.path.exists("/sys/bus/event_source/devices/intel_pt")
@@ -57,7 +58,7 @@ def test_broken_installation_fails(tmp_path):
 
 @needs_model
 def test_model_passes_and_is_never_called_hardware():
-    result = ptagent("doctor", "--source", "intel_pt", before=[PTMODEL])
+    result = ptagent("doctor", "--source", "intel_pt", before=[PTMODEL], env={"PTAGENT_LISTEN": "0"})
     assert result.returncode == 0, result.stdout + result.stderr
     assert re.match(r"all \d+ calls in order.*on a model", finding(result, "intel_pt")[1])
     assert "hardware" not in result.stdout and "%" not in result.stdout
@@ -92,7 +93,7 @@ def test_killing_filter_and_static_program_fail(launch):
 
 
 @needs_root
-def test_another_users_process_fails_with_the_remedy(launch, public):
+def test_another_users_process_fails_with_the_remedy(launch, public, own_network):
     result = look_at(launch("read").pid, program=public / "ptagent", user=NOBODY)
     assert result.returncode == 1 and "sudo" in finding(result, "ptrace")[1]
 
