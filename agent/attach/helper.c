@@ -76,8 +76,8 @@ static int run_payload(struct pta_helper *helper, struct pta_borrow *borrow,
     if (problem && base >= 0)
         unmap_payload(borrow, base);
     if (borrow->is_astray)
-        return pta_fail(error, EAGAIN, "try again", "process %d was stopped, frozen or ended meanwhile",
-                        target->pid);
+        return pta_fail(error, EAGAIN, "try again",
+                        "process %d was stopped, frozen or ended meanwhile", target->pid);
     if (problem)
         return pta_fail(
             error, EPERM, "check its limits on threads and memory, and any security policy",
@@ -186,7 +186,8 @@ static int connect_pipes(struct pta_helper *helper, pid_t inner_tid, struct pta_
         usleep(POLL_US);
     }
     if (!helper->tid)
-        return pta_fail(error, ENOSYS, "attaching needs close_range, from Linux 5.9 on",
+        return pta_fail(error, ENOSYS,
+                        "raise its `ulimit -n`, and allow close_range (Linux 5.9 or later)",
                         "a new thread in process %d could not get descriptors of its own", pid);
     /* Opened for reading too, so that a helper which has gone raises no SIGPIPE. */
     helper->requests = pta_helper_open(helper, PTA_HELPER_REQUESTS, O_RDWR);
