@@ -38,7 +38,7 @@ struct pta_agent_status {
     struct pta_error error;
     /* The address that was asked for, and the port that the family really has. */
     const struct pta_listen_address *listen;
-    const uint16_t *port;
+    const _Atomic uint16_t *port;
 };
 
 #define PTA_EXPORT __attribute__((visibility("default")))
