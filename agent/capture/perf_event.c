@@ -73,6 +73,13 @@ int pta_perf_explain_mmap(int code, size_t bytes, struct pta_error *error)
                     "can't map a ring of %zu KiB: %s", bytes >> 10, pta_errno_text(code));
 }
 
+size_t pta_descriptor_limit(void)
+{
+    struct rlimit files = { 0 };
+    getrlimit(RLIMIT_NOFILE, &files);
+    return files.rlim_cur;
+}
+
 int pta_ring_map(struct pta_ring *ring, int fd, size_t size, struct pta_error *error)
 {
     void *page = mmap(NULL, PTA_PAGE_SIZE + size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);

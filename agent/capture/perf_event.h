@@ -20,6 +20,9 @@ int pta_perf_open(struct perf_event_attr *attr, pid_t tid, int cpu, int group, c
 /* Explains a failed mapping of `bytes` of ring, and returns -code. */
 int pta_perf_explain_mmap(int code, size_t bytes, struct pta_error *error);
 
+/* The host's RLIMIT_NOFILE, which also bounds our own table. */
+size_t pta_descriptor_limit(void);
+
 /* Zero is unmapped. */
 struct pta_ring {
     struct perf_event_mmap_page *page;

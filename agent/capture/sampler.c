@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <poll.h>
 #include <sys/ioctl.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "decode/base/now.h"
@@ -120,10 +119,9 @@ int pta_sampler_open(struct pta_sampler *sampler, const struct pta_clock *clock,
         pta_sampler_close(sampler);
         return result;
     }
-    /* Half of our descriptors stay free for clients, files and Intel PT. */
-    struct rlimit files = { 0 };
-    getrlimit(RLIMIT_NOFILE, &files);
-    sampler->max_roots = pta_max(1, pta_min(files.rlim_cur / 2, 16384) / sampler->cpus.count);
+    /* A third of our descriptors; Intel PT, watches, files and clients need the rest. */
+    sampler->max_roots =
+        pta_max(1, pta_min(pta_descriptor_limit() / 3, 16384) / sampler->cpus.count);
     return 0;
 }
 

@@ -25,7 +25,9 @@ int pta_windows_probe(struct pta_capture *capture, struct pta_error *error)
     struct pta_error *reason = &capture->reasons[PTA_SOURCE_INTEL_PT];
     struct pta_pt_setup setup;
     windows->available = windows->working = false;
-    windows->max_open = MAX_OPEN;
+    /* Two descriptors each, and a quarter of all. */
+    windows->max_open = windows->most_open =
+        pta_max(1, pta_min(MAX_OPEN, pta_descriptor_limit() / 8));
     /* Once known it is kept: after a chroot there may be no /sys. */
     if (!windows->pmu.type && pta_pt_pmu_read(&windows->pmu, PTA_PT_FOLDER, reason) < 0)
         return 0;
@@ -205,9 +207,9 @@ void pta_windows_deal(struct pta_capture *capture)
         return;
     uint64_t now = pta_now_ns();
     if (now >= windows->refit_ns)
-        windows->max_open = MAX_OPEN;
+        windows->max_open = windows->most_open;
     pta_array_each (thread, &capture->threads.all)
-        if (windows->available && windows->open.count < MAX_OPEN &&
+        if (windows->available && windows->open.count < windows->most_open &&
             is_waiting(windows, *thread, PTA_MODE_CONTINUOUS, now))
             try_to_open(capture, *thread, now);
 

@@ -30,8 +30,9 @@ struct pta_windows {
     bool available; /* the PMU exists, and nothing has ruled it out for good */
     bool working;   /* the last attempt that counts succeeded */
     PTA_ARRAY(struct pta_open_window *) open;
-    size_t max_open;
-    unsigned shrink; /* fitted rings are halved this many times */
+    size_t most_open; /* that the descriptors allow */
+    size_t max_open;  /* that locked memory allows too */
+    unsigned shrink;  /* fitted rings are halved this many times */
     uint64_t refit_ns;
     uint64_t last_number;
     int64_t credit; /* bytes */

@@ -52,6 +52,8 @@ struct pta_link {
     void (*heap_usage)(struct pta_heap_usage *usage);
     _Atomic pid_t agent_tids[4]; /* of the agent's living threads; 0 where unused */
     uint64_t cpu_at_start_ns;    /* the process's CPU time that is not ours to report */
+    /* Whether a mapping is one of the core's own libraries. NULL where it has none. */
+    bool (*is_core_code)(uint64_t start, uint64_t end);
     struct pta_mailbox mailbox;
     struct pta_trap *trap; /* for pta_timer_open; without a stub, pta_trap() */
 

@@ -33,7 +33,7 @@ static void charge_host_cost(struct pta_core *core, uint64_t ns)
 static bool follow_mappings(struct pta_core *core, const struct pta_batch *batch)
 {
     uint64_t since = batch->mappings_missed_since;
-    if (!since && core->state.needs_polling && batch->first &&
+    if (!since && core->state.needs_polling && (batch->first || core->watches.count) &&
         (pta_now_ns() >= core->next_mappings_ns || pta_store_lacks_mapping(&core->store, batch)))
         since = core->mappings_read_tsc;
     if (!since)
@@ -41,7 +41,7 @@ static bool follow_mappings(struct pta_core *core, const struct pta_batch *batch
     uint64_t cpu = pta_clock_ns(CLOCK_THREAD_CPUTIME_ID);
     bool is_first = !core->mappings_read_tsc;
     core->mappings_read_tsc = pta_now_tsc();
-    pta_space_map_self(core->store.space, is_first ? 0 : since);
+    pta_space_map_self(core->store.space, is_first ? 0 : since, core->link->is_core_code);
     cpu = pta_clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu;
     core->next_mappings_ns = pta_now_ns() + (is_first ? 0 : cpu * MAPPINGS_THRIFT);
     return true;

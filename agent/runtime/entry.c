@@ -33,6 +33,7 @@ static int run(struct pta_link *link, bool afresh)
             return result;
         pta_runtime_link = link;
         link->heap_usage = pta_malloc_usage;
+        link->is_core_code = pta_image_has_code;
         link->core = NULL;
     }
     enter_thread();

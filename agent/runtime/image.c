@@ -15,7 +15,8 @@ static struct {
     struct segment {
         uintptr_t start, end;
     } segments[MAX_SEGMENTS];
-    size_t count, size;
+    struct segment code[MAX_SEGMENTS];
+    size_t count, code_count, size;
     char *saved;
 } image;
 
@@ -59,6 +60,8 @@ static int add_object(struct dl_phdr_info *object, size_t size, void *unused)
     for (size_t i = 0; i < object->dlpi_phnum; i++) {
         const Elf64_Phdr *header = &object->dlpi_phdr[i];
         struct segment data = extent(object, header);
+        if (header->p_type == PT_LOAD && header->p_flags & PF_X && image.code_count < MAX_SEGMENTS)
+            image.code[image.code_count++] = data;
         data.start = pta_max(data.start, read_only.end);
         if (header->p_type != PT_LOAD || !(header->p_flags & PF_W) || data.start >= data.end)
             continue;
@@ -101,4 +104,12 @@ int pta_image_seal(void)
 void pta_image_restore(void)
 {
     copy_image(false);
+}
+
+bool pta_image_has_code(uint64_t start, uint64_t end)
+{
+    for (size_t i = 0; i < image.code_count; i++)
+        if (image.code[i].start < end && start < image.code[i].end)
+            return true;
+    return false;
 }

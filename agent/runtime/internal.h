@@ -19,3 +19,4 @@ void pta_mappings_close(void);
 int pta_image_seal(void);
 /* Puts every variable of the namespace back as it was saved. No other agent thread may run. */
 void pta_image_restore(void);
+bool pta_image_has_code(uint64_t start, uint64_t end);

@@ -40,6 +40,9 @@ static void queue_window_event(struct listing *listing, const struct pta_kept_wi
     /* Events without a time are placed among the samples by their window's. */
     if (event->flags & PTA_UNTIMED && !kept->config.tsc)
         event->tsc = event->end_tsc = kept->open_tsc;
+    if (!listing->inner_has_begun && kept->lost_start &&
+        (!listing->first_tsc || kept->open_tsc < listing->first_tsc))
+        listing->first_tsc = kept->open_tsc;
     if (!listing->inner_has_begun)
         queue_gap_before(listing,
                          kept->lost_start ? event->tsc : pta_min(event->tsc, kept->open_tsc),

@@ -8,15 +8,24 @@
 #include "agent/capture/capture.h"
 #include "decode/base/now.h"
 
-/* What a hit, and an ioctl that interrupts it, take from a host thread in a virtual machine. */
-#define HIT_COST_NS 8000
+/* What a hit takes from a host thread in a virtual machine, until hits come close enough together
+ * to show the real figure; and what an ioctl that interrupts the thread takes. */
+#define USUAL_HIT_NS 8000
+#define DEAREST_HIT_NS 25000
 #define ARMING_COST_NS 3000
+#define PLACING_COST_NS 12000
 #define PACED_GRANT 2
-/* Above this rate, hits would slow a thread by over a quarter, however briefly. */
-#define HOTTEST_RATE 15000
+/* Calls that come within this many hits' cost of each other are slowed by over a third. */
+#define CROWDED_HITS 6
 #define JUDGING_NS (250 * PTA_MILLISECOND)
 /* The kernel disarms a breakpoint a moment after its last hit. */
-#define DISARMING_NS (200 * PTA_MICROSECOND)
+#define DISARMING_NS (50 * PTA_MICROSECOND)
+
+uint64_t pta_watcher_hit_ns(const struct pta_watcher *watcher)
+{
+    uint64_t closest = watcher->closest_hits_ns;
+    return closest && closest < DEAREST_HIT_NS ? closest + closest / 8 : USUAL_HIT_NS;
+}
 
 int pta_breakpoint_open(struct pta_watcher *watcher, const struct pta_lookout *lookout,
                         struct pta_breakpoint *point, struct perf_event_attr *attr,
@@ -113,6 +122,9 @@ static void on_entry(struct pta_capture *capture, struct pta_lookout *lookout, s
     if (!pta_matcher_enter(&probe->matcher, (struct pta_hit){ snapshot->registers[PTA_RSP], tsc }))
         return;
     probe->entries++;
+    probe->crowded_entries += pta_ticks_to_ns(&capture->clock.timebase, tsc - probe->entry_tsc) <
+                              CROWDED_HITS * pta_watcher_hit_ns(&capture->watcher);
+    probe->entry_tsc = tsc;
     if (trap->target.by_return_address && snapshot->stack_size >= sizeof return_address)
         memcpy(&return_address, snapshot->stack, sizeof return_address);
     for (unsigned i = 1; return_address && i < probe->point_count; i++) {
@@ -198,12 +210,16 @@ bool pta_probe_take(struct pta_capture *capture, struct pta_lookout *lookout, si
     if (index == probe->point_count)
         return false;
     struct pta_breakpoint *point = &probe->points[index];
-    pta_watcher_charge(capture, HIT_COST_NS, 0);
+    struct pta_watcher *watcher = &capture->watcher;
+    uint64_t gap = pta_ticks_to_ns(&capture->clock.timebase,
+                                   pta_since(snapshot->tsc, probe->matcher.last.tsc));
+    if (gap && (!watcher->closest_hits_ns || gap < watcher->closest_hits_ns))
+        watcher->closest_hits_ns = gap;
+    pta_watcher_charge(capture, pta_watcher_hit_ns(watcher), 0);
     (index ? on_exit_hit : on_entry)(capture, lookout, trap, snapshot);
 
-    point->hit_tsc = snapshot->tsc;
     point->left -= point->left > 0;
-    /* If the old grant ran out before the top-up took hold, it may be disarmed with hits left. */
+    /* If the old grant ran out before the top-up took hold, it may be spent with hits left. */
     bool raced = point->doubtful && !--point->doubtful && snapshot->tsc < point->topped_tsc;
     point->is_disarmed |= raced || !point->left;
     if (!index && point->is_disarmed)
@@ -227,12 +243,14 @@ static void judge_rate(struct pta_capture *capture, struct pta_probe *probe, uin
     double rate = (double)pta_scale(probe->entries, timebase->tsc_hz, armed + 1);
     bool was_paced = probe->is_paced;
     if (!was_paced && probe->entries &&
-        (watcher->credit_ns <= 0 || (probe->entries >= full_grant / 4 && rate > HOTTEST_RATE)))
+        (watcher->credit_ns <= 0 ||
+         probe->crowded_entries >= pta_max(full_grant / 4, probe->entries / 2)))
         set_paced(watcher, probe, true);
     else if (pta_ticks_to_ns(timebase, span) < JUDGING_NS)
         return;
     else if (watcher->credit_ns > 0 &&
-             rate * 2 * HIT_COST_NS / (double)PTA_SECOND < capture->link->settings.cpu_budget / 4)
+             rate * 2 * (double)pta_watcher_hit_ns(watcher) / (double)PTA_SECOND <
+                 capture->link->settings.cpu_budget / 4)
         set_paced(watcher, probe, false);
 
     probe->share = (double)pta_min(armed, span) / (double)span;
@@ -241,28 +259,29 @@ static void judge_rate(struct pta_capture *capture, struct pta_probe *probe, uin
         probe->share = PACED_GRANT / (rate * beat + PACED_GRANT);
     }
     probe->judged_tsc = now;
-    probe->armed_ticks = probe->entries = 0;
+    probe->armed_ticks = probe->entries = probe->crowded_entries = 0;
 }
 
-/* False if it has to wait a moment. */
-static bool top_up(struct pta_capture *capture, struct pta_breakpoint *point, uint32_t grant)
+/* One that ran out is replaced, since some kernels arm it again so that it traps without telling.
+ */
+static void top_up(struct pta_capture *capture, struct pta_lookout *lookout,
+                   struct pta_breakpoint *point, uint32_t grant)
 {
-    if (point->fd < 0 || (point->left > grant / 2 && !point->is_disarmed))
-        return true;
-    if (point->is_disarmed &&
-        pta_ticks_to_ns(&capture->clock.timebase, pta_since(pta_now_tsc(), point->hit_tsc)) <
-            DISARMING_NS)
-        return false;
-    uint32_t more = (uint32_t)pta_since(grant, point->left);
-    pta_watcher_charge(capture, ARMING_COST_NS, ARMING_COST_NS);
-    if (ioctl(point->fd, PERF_EVENT_IOC_REFRESH, more) == 0) {
-        point->doubtful = point->left;
-        point->left += more;
-        point->topped_tsc =
-            pta_now_tsc() + pta_ns_to_ticks(&capture->clock.timebase, DISARMING_NS / 4);
-        point->is_disarmed = false;
+    if (point->is_disarmed) {
+        struct pta_breakpoint spent = *point;
+        pta_breakpoint_close(&capture->watcher, point);
+        lookout->is_broken |= place(&capture->watcher, lookout, point, spent.address, NULL) < 0;
+        point->wanted_tsc = spent.wanted_tsc;
+        pta_watcher_charge(capture, ARMING_COST_NS, PLACING_COST_NS);
     }
-    return true;
+    if (point->fd < 0 || point->left > grant / 2)
+        return;
+    pta_watcher_charge(capture, ARMING_COST_NS, ARMING_COST_NS);
+    if (ioctl(point->fd, PERF_EVENT_IOC_REFRESH, grant - point->left) == 0) {
+        point->doubtful = point->left;
+        point->left = grant;
+        point->topped_tsc = pta_now_tsc() + pta_ns_to_ticks(&capture->clock.timebase, DISARMING_NS);
+    }
 }
 
 /* Moves the breakpoint that has waited longest, unless an open call may still need it. */
@@ -277,7 +296,7 @@ static void learn_return(struct pta_capture *capture, struct pta_lookout *lookou
         pta_breakpoint_close(&capture->watcher, stalest);
         place(&capture->watcher, lookout, stalest, probe->unknown_return, NULL);
         stalest->wanted_tsc = probe->matcher.last.tsc;
-        pta_watcher_charge(capture, 2 * ARMING_COST_NS, 10 * ARMING_COST_NS);
+        pta_watcher_charge(capture, ARMING_COST_NS, PLACING_COST_NS);
     }
     probe->unknown_return = 0;
 }
@@ -297,13 +316,10 @@ uint64_t pta_probe_tend(struct pta_capture *capture, struct pta_lookout *lookout
     if (probe->unknown_return)
         learn_return(capture, lookout, probe);
 
-    bool is_done = true;
     for (unsigned i = probe->point_count; i-- > 0;)
-        is_done &= top_up(capture, &probe->points[i], probe->is_paced ? PACED_GRANT : full_grant);
-    if (!probe->matcher.armed_tsc && probe->points[0].left && !probe->points[0].is_disarmed)
+        top_up(capture, lookout, &probe->points[i], probe->is_paced ? PACED_GRANT : full_grant);
+    if (!probe->matcher.armed_tsc && probe->points[0].left)
         pta_matcher_arm(&probe->matcher, pta_now_tsc());
-    if (!is_done)
-        return now_ns + DISARMING_NS;
     return probe->is_paced ? probe->next_beat_ns = now_ns + pta_watcher_beat_ns(capture, trap)
                            : UINT64_MAX;
 }

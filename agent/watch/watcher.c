@@ -2,17 +2,17 @@
 
 #include <errno.h>
 #include <sys/epoll.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "agent/capture/capture.h"
 #include "decode/base/now.h"
 
 /* Of the CPU budget, and the seconds' worth of that which may be spent at once. */
-#define BUDGET_SHARE 0.5
-#define BURST_SECONDS 12
-/* A paced thread's beat: four hits, their arming, and our waking. */
-#define BEAT_COST_NS 70000.0
+#define BUDGET_SHARE 0.7
+#define BURST_SECONDS 10
+/* A paced thread's beat has four hits, and besides them new breakpoints and our waking. */
+#define BEAT_HITS 4
+#define BEAT_COST_NS 60000
 #define WAKING_COST_NS 15000
 #define CAPTURES_A_SECOND 1.0
 #define CAPTURE_BURST 16.0
@@ -36,7 +36,8 @@ void pta_watcher_charge(struct pta_capture *capture, uint64_t host_ns, uint64_t 
 
 uint64_t pta_watcher_beat_ns(const struct pta_capture *capture, const struct pta_trap_plan *trap)
 {
-    double affordable = BEAT_COST_NS * (double)pta_max(capture->watcher.paced_probes, 1) /
+    double affordable = (double)(BEAT_COST_NS + BEAT_HITS * pta_watcher_hit_ns(&capture->watcher)) *
+                        (double)pta_max(capture->watcher.paced_probes, 1) /
                         (capture->link->settings.cpu_budget * BUDGET_SHARE);
     return pta_max((uint64_t)affordable,
                    pta_max(trap ? trap->threshold_ns / 16 : 0, PTA_MILLISECOND));
@@ -275,9 +276,7 @@ static int prepare(struct pta_capture *capture, struct pta_error *error)
         return result;
     if (!(watcher->scratch = malloc(64 * PTA_KIB)))
         return pta_fail_memory(error);
-    struct rlimit files = { 0 };
-    getrlimit(RLIMIT_NOFILE, &files);
-    watcher->max_descriptors = pta_min(files.rlim_cur / 4, 4096);
+    watcher->max_descriptors = pta_min(pta_descriptor_limit() / 4, 4096);
     watcher->started_tsc = pta_now_tsc();
     watcher->attr = (struct perf_event_attr){
         .type = PERF_TYPE_SOFTWARE,

@@ -36,7 +36,7 @@ struct pta_breakpoint {
     uint32_t left;     /* hits until the kernel disarms it */
     uint32_t doubtful; /* hits until one that may have raced with a top-up */
     bool is_disarmed;
-    uint64_t topped_tsc, hit_tsc;
+    uint64_t topped_tsc;
     uint64_t wanted_tsc; /* by return address: when a call that returns here last began */
 };
 
@@ -49,7 +49,7 @@ struct pta_probe {
     bool is_paced, is_new_thread;
     uint64_t next_beat_ns;
     /* Since its rate was last judged. */
-    uint64_t judged_tsc, armed_ticks, entries;
+    uint64_t judged_tsc, armed_ticks, entries, crowded_entries, entry_tsc;
     double share; /* of the time that its calls are timed */
 };
 
@@ -90,6 +90,7 @@ struct pta_watcher {
     double credit_ns, capture_credit;
     uint64_t credited_ns, slowest_captured_ns;
     uint64_t started_tsc, next_search_ns;
+    uint64_t closest_hits_ns;
     size_t paced_probes;
 };
 
@@ -111,6 +112,8 @@ void pta_watcher_charge(struct pta_capture *capture, uint64_t host_ns, uint64_t 
 
 /* probe.c */
 
+/* What a hit costs its thread. */
+uint64_t pta_watcher_hit_ns(const struct pta_watcher *watcher);
 int pta_probe_open(struct pta_capture *capture, struct pta_lookout *lookout, size_t trap,
                    struct pta_error *error);
 void pta_probe_close(struct pta_watcher *watcher, struct pta_probe *probe);

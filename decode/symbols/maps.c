@@ -72,22 +72,24 @@ int pta_maps_of(pid_t pid, pta_maps_visitor *visit, void *context)
 struct scan {
     struct pta_space *space;
     uint64_t tsc, entry;
+    bool (*leave_out)(uint64_t start, uint64_t end);
 };
 
 static int map_code(void *context, const struct pta_maps_line *line)
 {
     const struct scan *scan = context;
     struct pta_mapping mapping = line->mapping;
-    if (!line->executable)
+    if (!line->executable || (scan->leave_out && scan->leave_out(mapping.start, mapping.end)))
         return 0;
     mapping.tsc = scan->tsc;
     mapping.is_main = mapping.start <= scan->entry && scan->entry < mapping.end;
     return pta_space_map(scan->space, &mapping);
 }
 
-int pta_space_map_self(struct pta_space *space, uint64_t tsc)
+int pta_space_map_self(struct pta_space *space, uint64_t tsc,
+                       bool (*leave_out)(uint64_t start, uint64_t end))
 {
-    return pta_maps_of(0, map_code, &(struct scan){ space, tsc, getauxval(AT_ENTRY) });
+    return pta_maps_of(0, map_code, &(struct scan){ space, tsc, getauxval(AT_ENTRY), leave_out });
 }
 
 uint8_t pta_own_vdso_build_id(uint8_t build_id[20])

@@ -18,8 +18,10 @@ int pta_maps_read(int fd, pta_maps_visitor *visit, void *context);
 /* The same for a process; 0 is the caller's, also after its main thread has ended. */
 int pta_maps_of(pid_t pid, pta_maps_visitor *visit, void *context);
 
-/* Maps all of this process's code as from `tsc`, with the program marked as main. */
-int pta_space_map_self(struct pta_space *space, uint64_t tsc);
+/* Maps all of this process's code as from `tsc`, with the program marked as main. `leave_out`
+ * may be NULL. */
+int pta_space_map_self(struct pta_space *space, uint64_t tsc,
+                       bool (*leave_out)(uint64_t start, uint64_t end));
 
 /* The build ID of this kernel's vDSO, without which a recording's vDSO can't be read. Returns its
  * size, or 0. */

@@ -169,6 +169,14 @@ def test_wrong_watches_are_answered_with_a_remedy(start, public):
     assert len(host.json("/watch")["watches"]) == 2
 
 
+def test_the_agents_own_libraries_are_not_the_hosts(start, public):
+    host = start([public / "slow_calls"]).ready()
+    assert host.request("/watch?function=json_loads", "POST")[0] == 404
+    host.json("/watch?function=usleep&slower_than=1s", "POST")
+    command(host, "serve 50")
+    assert watch_of(host)["calls"] >= 50
+
+
 @pytest.mark.parametrize("source", ["perf", "timer"])
 def test_spans_and_captures_on_request(start, public, source):
     host = start([public / "slow_calls"], source=source).ready()

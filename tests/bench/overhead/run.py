@@ -16,14 +16,13 @@ import tempfile
 import time
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "e2e"))
-from harness import BUILD, PROGRAMS, Host, cpu_seconds, environment, free_port, tool
+sys.path[:0] = [str(Path(__file__).resolve().parents[2] / folder) for folder in ("e2e", "bench")]
+from harness import PROGRAMS, Host, cpu_seconds, environment, free_port, tool
+from measure import LIBRARY, QUIET, median_and_range, preloaded, redis_server
 
-LIBRARY = BUILD / "libptagent.so"
 SOURCES = ["perf", "timer"]
 PAIRS = int(os.environ.get("PAIRS", 15))
 SECONDS = int(os.environ.get("SECONDS_EACH", 15))
-QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 PERF_RECORD = ["record", "-q", "-N", "-e", "cpu-clock", "-F", "99", "--call-graph", "dwarf,32768"]
 
 
@@ -34,10 +33,6 @@ def sqlite(rows):
 
 
 PYTHON = "import json\nwhile True: json.loads(json.dumps([{str(i): [i]} for i in range(999)]))"
-
-
-def preloaded(command, **options):
-    return contextlib.closing(Host(command, LIBRARY, **options).ready())
 
 
 def agent_seconds(pid):
@@ -60,13 +55,6 @@ def wall_seconds(command, env):
     os.waitpid(os.posix_spawn(command[0], command, env, file_actions=[
         (os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_WRONLY, 0) for fd in (1, 2)]), 0)
     return time.perf_counter() - start
-
-
-def median_and_range(values):
-    """The median, and its 95% confidence interval by ranks."""
-    values = sorted(values)
-    skip = max(0, round(len(values) / 2 - 0.98 * len(values) ** 0.5) - 1)
-    return statistics.median(values), values[skip], values[-1 - skip]
 
 
 def slowdown(folder):
@@ -98,12 +86,8 @@ def slowdown(folder):
 
 @contextlib.contextmanager
 def loaded_redis(library, **options):
-    port = free_port()
-    command = [tool("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", ""]
-    with contextlib.closing(Host(command, library, **options)) as host:
-        time.sleep(0.5)
-        client = [tool("redis-benchmark"), "-h", "127.0.0.1", "-p", str(port)]
-        load = subprocess.Popen([*client, "-n", "1000000000", "-t", "set", "-q"], **QUIET)
+    with redis_server(library, **options) as (host, address):
+        load = subprocess.Popen([tool("redis-benchmark"), *address, "-n", "1000000000", "-t", "set", "-q"], **QUIET)
         try:
             yield host
         finally:

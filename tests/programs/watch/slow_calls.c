@@ -71,7 +71,7 @@ VISIBLE void handle_request(long slow)
 
 VISIBLE void tick(long slow)
 {
-    for (int i = 0; i < 1000; i++)
+    for (int i = 0; i < 500; i++)
         sink++;
     dawdle(slow);
     sink++;

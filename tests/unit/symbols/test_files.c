@@ -64,7 +64,7 @@ static void file_deleted_after_mapping_keeps_all_names(void **state)
     workshop_build(shop, "a.so", "", workshop_plain_source);
     workshop_map(shop, "a.so");
     workshop_run(shop, "rm a.so");
-    pta_space_map_self(shop->space, 100);
+    pta_space_map_self(shop->space, 100, NULL);
     assert_int_equal(pta_space_era(shop->space, 100, NULL), 0);
     check_code(shop, "first");
     assert_string_equal(hidden_name(shop), "hidden");
@@ -152,7 +152,7 @@ static void check_rebuilt_plugin(struct workshop *shop, bool is_held)
         pta_modules_close_files(shop->modules, false);
     workshop_run(shop, "cat new.so > a.so");
     workshop_load(shop, "a.so");
-    pta_space_map_self(shop->space, 100);
+    pta_space_map_self(shop->space, 100, NULL);
     check_code(shop, "wrong");
 
     pta_modules_trim(shop->modules);
@@ -228,7 +228,7 @@ static const char *hidden_name_after(struct workshop *shop, const char *command)
     snprintf(folders, sizeof folders, "%s: %s/ :", workshop_path(shop, "none"),
              workshop_path(shop, "d"));
     workshop_reset(shop, (struct pta_modules_options){ .live = true, .debug_dirs = folders });
-    pta_space_map_self(shop->space, 0);
+    pta_space_map_self(shop->space, 0, NULL);
     return hidden_name(shop);
 }
 

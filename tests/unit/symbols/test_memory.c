@@ -61,7 +61,7 @@ static size_t name_and_unwind(uint64_t address)
         uint64_t addresses[4];
         uint32_t frames[4];
         bool complete;
-        pta_space_map_self(space, 0);
+        pta_space_map_self(space, 0, NULL);
         pta_unwind(unwinder, &(struct pta_snapshot){ .registers[PTA_RIP] = address }, addresses, 4,
                    &complete);
         count = pta_space_frames(space, address, 0, frames, 4);

@@ -158,7 +158,7 @@ static void resolver_is_recognised_in_a_stripped_loader(void **state)
     struct workshop *shop = *state;
     struct pta_region region;
 
-    pta_space_map_self(shop->space, 0);
+    pta_space_map_self(shop->space, 0, NULL);
     uint64_t loader = (uint64_t)dlsym(RTLD_DEFAULT, "_dl_debug_state");
     uint64_t resolver = find_role(shop, loader, PTA_ROLE_RESOLVER, NULL);
     assert_true(pta_space_find(shop->space, resolver, 0, &region));
@@ -181,7 +181,7 @@ static void vdso_is_read_only_for_the_same_build(void **state)
     struct pta_mapping mapping = { base, base + 8192, .path = "[vdso]" };
     char bytes[64];
 
-    pta_space_map_self(shop->space, 0);
+    pta_space_map_self(shop->space, 0, NULL);
     uint64_t function = find_role(shop, base, PTA_ROLE_FUNCTION, "clock_gettime");
     assert_int_not_equal(function, 0);
 

@@ -114,7 +114,7 @@ void workshop_unload(struct workshop *shop)
 void workshop_map(struct workshop *shop, const char *name)
 {
     workshop_load(shop, name);
-    assert_int_equal(pta_space_map_self(shop->space, 0), 0);
+    assert_int_equal(pta_space_map_self(shop->space, 0, NULL), 0);
 }
 
 uint64_t workshop_address(const struct workshop *shop, const char *symbol)

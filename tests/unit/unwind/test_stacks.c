@@ -206,7 +206,7 @@ static void random_registers_and_stacks_do_no_harm(void **state)
     const uint64_t bases[] = { (uint64_t)fdopen, (uint64_t)record, (uint64_t)words, 0 };
     bool complete;
 
-    pta_space_map_self(shop->space, 0);
+    pta_space_map_self(shop->space, 0, NULL);
     for (int round = 0; round < 3000; round++) {
         struct pta_snapshot snapshot = { .stack = words, .stack_size = 256 * sizeof *words };
         for (size_t i = 0; i < PTA_COUNT(words); i++)
