@@ -144,7 +144,8 @@ static const char *folder(struct parser *parser, const char *path)
 static void numbers(struct parser *parser, const char *text, uint64_t most, uint64_t *values,
                     size_t least, size_t count)
 {
-    char copy[128] = "", *rest = strncat(copy, text, sizeof copy - 1);
+    char copy[128], *rest = copy;
+    snprintf(copy, sizeof copy, "%s", text);
     size_t found = 0;
     for (; rest && found < count; found++)
         values[found] = number(parser, strsep(&rest, "/:,"), 0, most);

@@ -25,9 +25,9 @@ struct pta_lane {
     PTA_ARRAY(struct pta_chunk) chunks;
     PTA_ARRAY(uint64_t) stops; /* ring offsets at which it was full */
     PTA_ARRAY(struct pta_turn) turns;
-    bool occupied;
-    uint64_t vacated; /* a TSC */
-    bool is_cut;      /* its file ends before it does */
+    const struct pta_recorded_thread *occupant; /* NULL between turns */
+    uint64_t vacated;                           /* a TSC */
+    bool is_cut;                                /* its file ends before it does */
 };
 
 /* A stretch of a lane without loss, on the tape. */

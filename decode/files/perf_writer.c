@@ -190,8 +190,8 @@ static void add_mapping(struct writing *writing, const struct pta_mapping *mappi
 static void add_process(struct writing *writing)
 {
     const struct pta_perf_export *export = writing->export;
-    char name[16] = "";
-    strncat(name, export->thread_name ? export->thread_name : "", sizeof name - 1);
+    char name[16];
+    snprintf(name, sizeof name, "%.15s", export->thread_name ? export->thread_name : "");
     uint64_t start = begin_record(writing);
     add_task(writing);
     add_text(writing, name);
@@ -242,7 +242,7 @@ static void add_feature_text(struct writing *writing, const char *text)
 {
     char padded[64] = "";
     uint32_t size = sizeof padded;
-    strncat(padded, text, sizeof padded - 1);
+    snprintf(padded, sizeof padded, "%s", text);
     pta_buffer_add(writing->out, &size, sizeof size);
     pta_buffer_add(writing->out, padded, size);
 }

@@ -25,13 +25,12 @@ static void occupy(struct step *step, struct pta_recorded_thread *thread)
     struct pta_lane *lane = step->cpu_lane;
     if (!lane || !thread)
         return;
-    struct pta_turn *last = lane->turns.count ? &lane->turns.items[lane->turns.count - 1] : NULL;
-    if (lane->occupied && last && last->thread == thread)
+    if (lane->occupant == thread)
         return;
     pta_builder_push(
         step->builder, &lane->turns,
-        (struct pta_turn){ lane->occupied ? step->tsc : lane->vacated, step->tsc, thread });
-    lane->occupied = true;
+        (struct pta_turn){ lane->occupant ? step->tsc : lane->vacated, step->tsc, thread });
+    lane->occupant = thread;
 }
 
 static void arrive(struct step *step, struct pta_recorded_thread *thread)
@@ -51,7 +50,7 @@ static void depart(struct step *step, struct pta_recorded_thread *thread, bool p
 {
     occupy(step, thread);
     if (step->cpu_lane) {
-        step->cpu_lane->occupied = false;
+        step->cpu_lane->occupant = NULL;
         step->cpu_lane->vacated = step->tsc;
     }
     if (!thread)
@@ -118,7 +117,7 @@ static void on_exec(struct step *step, struct pta_recorded_thread *thread)
         pta_builder_push(step->builder, &lane->turns, (struct pta_turn){ .thread = thread });
     pta_builder_push(step->builder, &lane->turns,
                      (struct pta_turn){ step->tsc, step->tsc, thread });
-    lane->occupied = true;
+    lane->occupant = thread;
 }
 
 static void on_comm(struct step *step, struct pta_recorded_thread *thread)
