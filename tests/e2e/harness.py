@@ -9,6 +9,7 @@ import socket
 import subprocess
 import time
 import urllib.error
+import urllib.parse
 import urllib.request
 from pathlib import Path
 
@@ -24,6 +25,10 @@ NOBODY = 65534
 PATIENCE = 60  # seconds; only a failing test waits this long
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root to act as another user")
+needs_perf = pytest.mark.skipif(
+    int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) > 2,
+    reason="kernel.perf_event_paranoid above 2 denies perf events to normal users",
+)
 needs_model = pytest.mark.skipif(not PTMODEL.exists(), reason="the device model was not built")
 
 _opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -33,6 +38,15 @@ def tool(name):
     """The path of an installed program; skips the test without it."""
     path = shutil.which(name, path="/usr/bin:/usr/sbin:" + os.environ["PATH"])
     return path or pytest.skip(f"{name} is not installed")
+
+
+def run(*command, **options):
+    """The output of a command that must succeed."""
+    done = subprocess.run(
+        [str(word) for word in command], capture_output=True, text=True, timeout=PATIENCE, **options
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
 
 
 def free_port():
@@ -153,3 +167,33 @@ class Host(Client):
 def cpu_seconds(pid):
     """User plus system time of a whole process, to the nanosecond."""
     return time.clock_gettime((~pid << 3) | 2)
+
+
+@contextlib.contextmanager
+def prometheus(agents, folder, interval="500ms"):
+    """Debian's Prometheus, scraping the agents. Gives a function that answers a query."""
+    job = {"job_name": "ptagent", "static_configs": [{"targets": [f"127.0.0.1:{a.port}" for a in agents]}]}
+    config = folder / "prometheus.yml"
+    config.write_text(json.dumps({"global": {"scrape_interval": interval}, "scrape_configs": [job]}))
+    client = Client(free_port())
+    command = [
+        tool("prometheus"),
+        f"--config.file={config}",
+        f"--storage.tsdb.path={folder}/data",
+        f"--web.listen-address=127.0.0.1:{client.port}",
+    ]
+
+    def query(expression):
+        try:
+            status, _, body = client.request("/api/v1/query?query=" + urllib.parse.quote(expression))
+        except OSError:
+            return []
+        assert status != 400, body
+        return json.loads(body)["data"]["result"] if status == 200 else []
+
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as server:
+        query.pid = server.pid
+        try:
+            yield query
+        finally:
+            server.kill()

@@ -6,7 +6,6 @@ import json
 import re
 import socket
 import subprocess
-import urllib.parse
 from concurrent.futures import ThreadPoolExecutor
 from xml.etree import ElementTree
 
@@ -20,20 +19,14 @@ from harness import (
     environment,
     free_port,
     needs_root,
+    prometheus,
+    run,
     tool,
     wait_for,
 )
 
 ODD_FUNCTION = "<script>window.hacked=1</script>'\ufffd&"
 ODD_THREAD = '<script>"\\\n\ufffd'
-
-
-def run(*command, **options):
-    done = subprocess.run(
-        [str(word) for word in command], capture_output=True, text=True, timeout=PATIENCE, **options
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 def sampled(host, count=100):
@@ -57,31 +50,10 @@ def cumulative_share(top, function):
 
 def test_prometheus_scrapes_and_finds_the_hottest_function(start, tmp_path):
     host = start([PROGRAMS / "split"], rate=500, labels="team=a b,source=x").ready()
-    target = {"job_name": "agent", "static_configs": [{"targets": [f"127.0.0.1:{host.port}"]}]}
-    config = tmp_path / "prometheus.yml"
-    config.write_text(json.dumps({"global": {"scrape_interval": "500ms"}, "scrape_configs": [target]}))
-    prometheus = Client(free_port())
-    command = [
-        tool("prometheus"),
-        f"--config.file={config}",
-        f"--storage.tsdb.path={tmp_path}/data",
-        f"--web.listen-address=127.0.0.1:{prometheus.port}",
-    ]
-
-    def query(expression):
-        try:
-            status, _, body = prometheus.request("/api/v1/query?query=" + urllib.parse.quote(expression))
-        except OSError:
-            return []
-        return json.loads(body)["data"]["result"] if status == 200 else []
-
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as server:
-        try:
-            hottest = "topk(1, rate(ptagent_function_cpu_seconds_total[20s]) > 0.05)"
-            assert wait_for(lambda: query(hottest), "a rate")[0]["metric"]["function"] in ("spin", "next")
-            info = query("ptagent_info")[0]["metric"]
-        finally:
-            server.kill()
+    with prometheus([host], tmp_path) as query:
+        hottest = "topk(1, rate(ptagent_function_cpu_seconds_total[20s]) > 0.05)"
+        assert wait_for(lambda: query(hottest), "a rate")[0]["metric"]["function"] in ("spin", "next")
+        info = query("ptagent_info")[0]["metric"]
     assert (info["program"], info["team"], info["exported_source"]) == ("split", "a b", "x")
     assert info["build_id"] in run(tool("readelf"), "-n", PROGRAMS / "split")
 

@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 
 import pytest
-from harness import NOBODY, cpu_seconds, needs_root, tool, wait_for
+from harness import NOBODY, cpu_seconds, needs_perf, needs_root, tool, wait_for
 
-SOURCES = ["perf", "timer"]
+SOURCES = [pytest.param("perf", marks=needs_perf), "timer"]
 USERS = [None, pytest.param(NOBODY, marks=needs_root)]
 ENTRIES = {"_start", "clone3", "clone", "__clone3", "__clone"}
 QUERY = """WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 1000000000)
@@ -18,11 +18,6 @@ while True:
     zlib.compress(re.sub(r'\\d+', lambda m: m[0][::-1], text).encode())
     sorted(json.loads(text), key=str)
 """
-
-
-def skip_without_perf(source):
-    if source == "perf" and int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) > 2:
-        pytest.skip("perf_event_paranoid denies perf events to normal users")
 
 
 def wait_for_samples(host, count):
@@ -56,7 +51,6 @@ def assert_stacks_reach_the_entry(host, familiar):
     ids=["sqlite3", "python3"],
 )
 def test_stacks_of_real_programs_reach_the_entry(start, source, command, familiar):
-    skip_without_perf(source)
     host = start([tool(command[0]), *command[1:]], source=source, rate=499, cpu_budget="50%")
     assert_stacks_reach_the_entry(host.ready(), familiar)
 
@@ -64,7 +58,6 @@ def test_stacks_of_real_programs_reach_the_entry(start, source, command, familia
 @pytest.mark.parametrize("user", USERS)
 @pytest.mark.parametrize("source", SOURCES)
 def test_redis_profile_adds_up_to_its_cpu_time(loaded_redis, source, user):
-    skip_without_perf(source)
     host = loaded_redis(source=source, user=user, rate=1999, cpu_budget="50%")
     assert_stacks_reach_the_entry(host, "aeMain")
     before = cpu_seconds(host.pid)
@@ -79,7 +72,6 @@ def test_redis_profile_adds_up_to_its_cpu_time(loaded_redis, source, user):
 
 @pytest.mark.parametrize("source", SOURCES)
 def test_a_known_split_shows_and_each_tsc_lies_between_the_programs_own(start, public, source):
-    skip_without_perf(source)
     host = start([public / "split"], source=source, rate=999, cpu_budget="50%").ready()
     first = int(host.hear())
     host.hear()
@@ -100,8 +92,8 @@ def test_a_known_split_shows_and_each_tsc_lies_between_the_programs_own(start, p
     assert by_name(host, "calls")["major"] is None
 
 
+@needs_perf
 def test_over_the_budget_the_rate_falls_and_the_weights_make_up_for_it(start, public):
-    skip_without_perf("perf")
     host = start([public / "split"], source="perf", rate=10000, cpu_budget="2%").ready()
     wait_for(lambda: cpu_seconds(host.pid) > 3, "work")
     status = host.json("/status")
@@ -114,7 +106,6 @@ def test_over_the_budget_the_rate_falls_and_the_weights_make_up_for_it(start, pu
 
 @pytest.mark.parametrize("source", SOURCES)
 def test_a_crowd_of_threads_stays_inside_both_budgets(start, public, source):
-    skip_without_perf(source)
     host = start([public / "crowd"], source=source, memory="16M").ready()
     for command in ["keep 2000", "churn 20000"]:
         host.tell(command)

@@ -3,17 +3,13 @@
 import json
 import subprocess
 from collections import Counter
-from pathlib import Path
 
 import pytest
-from harness import NOBODY, needs_model, needs_root, tool, wait_for
+from harness import NOBODY, needs_model, needs_perf, needs_root, tool, wait_for
 
 MS = 1_000_000
 
-pytestmark = pytest.mark.skipif(
-    int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) > 2,
-    reason="perf_event_paranoid denies breakpoints to normal users",
-)
+pytestmark = needs_perf
 
 
 def command(host, line):
