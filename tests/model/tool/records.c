@@ -203,7 +203,9 @@ static uint64_t *add_stack(uint64_t *word, const struct event *event)
     if (!size)
         return word;
     uint64_t copied = 0;
-    while (copied < size && client_can_read(sp + copied, 1))
+    /* Valgrind's map of a forked child still shows what MADV_DONTFORK took away. */
+    while (copied < size && client_can_read(sp + copied, 1) &&
+           KERNEL(msync, (sp + copied) / PAGE * PAGE, PAGE, 0) == 0)
         copied = MIN(size, copied + PAGE - (sp + copied) % PAGE);
     memcpy(word, (const void *)sp, copied);
     word += size / 8;
