@@ -131,8 +131,12 @@ static bool learn_deadly_calls(const struct pta_task *task, struct pta_call_set 
     pta_task_read(getpid(), &self, NULL);
     if (!self.seccomp_mode)
         return pta_task_can(&self, CAP_SYS_ADMIN) && read_filters(task, deadly);
-    /* Inside a container, a process that has added no filter has the container's, as we do. */
-    return self.seccomp_filters == task->seccomp_filters &&
+    /* Inside a container, a process with no more filters than the first has only the container's,
+     * as we do. */
+    struct pta_task first = { 0 };
+    pta_task_read(1, &first, NULL);
+    return first.seccomp_filters == task->seccomp_filters &&
+           self.seccomp_filters == task->seccomp_filters &&
            pta_task_shares_namespace(task->tid, "pid") &&
            pta_task_shares_namespace(task->tid, "mnt") && pta_calls_try(deadly) >= 0;
 }

@@ -231,7 +231,12 @@ static int complete_job(struct job *job, const char *pid, const char *duration,
                      !job->recording.duration_ns))
         return pta_fail(error, EINVAL, "give a time above 0, such as 10s or 500ms",
                         "--duration %.40s is not valid", duration);
-    snprintf(job->output, sizeof job->output, "%s", settings->output);
+    const char *mark = strstr(settings->output, "%p");
+    if (mark)
+        snprintf(job->output, sizeof job->output, "%.*s%d%s", (int)(mark - settings->output),
+                 settings->output, job->pid, mark + 2);
+    else
+        snprintf(job->output, sizeof job->output, "%s", settings->output);
     job->recording.path = job->output;
     job->options.output_is_optional = duration;
     if (duration && !pta_format_of_path(settings->output, NULL))

@@ -133,8 +133,8 @@ def test_duration_records_and_leaves(launch, tmp_path):
 def test_duration_leaves_a_running_agent_running_and_follows_the_ending(launch, tmp_path):
     target = launch("malloc")
     target.attach("--rate", 999)
-    target.attach("--duration", "1", "-o", tmp_path / "cpu.folded")
-    assert "main;churn_memory" in (tmp_path / "cpu.folded").read_text()
+    target.attach("--duration", "1", "-o", tmp_path / "%p.folded")
+    assert "main;churn_memory" in (tmp_path / f"{target.pid}.folded").read_text()
     assert target.is_healthy()
 
 

@@ -9,7 +9,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from attaching import children_of, identity, launch, needs_ptrace, ptagent  # noqa: F401
+from attaching import TARGET, children_of, identity, launch, needs_ptrace, ptagent  # noqa: F401
 from harness import NOBODY, PATIENCE, PTAGENT, needs_root, tool, wait_for
 
 pytestmark = needs_ptrace
@@ -112,3 +112,22 @@ def test_root_attaches_another_user_who_cannot_read_our_files(launch, public, tm
     wait_for(lambda: "churn_memory" in names_in(target.json("/trace")), "named samples")
     target.detach()
     assert target.last_words() == UNHARMED
+
+
+@needs_root
+@pytest.mark.parametrize(("own_filter", "status"), [(["read"], 0), (["seccomp", "kill-socket"], 1)])
+def test_inside_a_container_only_its_own_filter_is_trusted(launch, own_filter, status):
+    unshare = [tool("unshare"), "--pid", "--fork", "--mount-proc"]
+    if subprocess.run([*unshare, "true"], check=False).returncode:
+        pytest.skip("PID namespaces are not allowed here")
+    confine = [TARGET, "confine", "deny-perf"]
+    shell = ["sh", "-c", '"$@"; :', "sh"]  # stays as the first process; the target is the second
+    target = launch(command=[*unshare, *confine, *shell, TARGET, *own_filter])
+    assert [target.hear(), target.hear()] == ["ready", "ready"]
+    assert own_filter == ["read"] or target.hear() == "started"
+    (first,) = children_of(target.pid)
+    inside = [tool("nsenter"), "-t", first, "--pid", "--mount", *confine]
+    result = ptagent("attach", 2, "--listen", "127.0.0.1:0", before=inside)
+    assert result.returncode == status, result.stderr
+    assert not status or "might kill it" in result.stderr
+    assert target.echoes()

@@ -1,4 +1,4 @@
-/* attach_target MODE [ARGUMENT]: a program to attach to, which checks its own results.
+/* attach_target MODE [ARGUMENT [COMMAND]]: a program to attach to, which checks its own results.
  * Prints "ready", works until SIGTERM, and ends with "ok, N interrupted" or a complaint. */
 #include <dlfcn.h>
 #include <err.h>
@@ -32,6 +32,7 @@ static volatile sig_atomic_t done;
 static _Atomic long signals_seen;
 static long interruptions;
 static const char *argument;
+static char **command; /* the words after the argument */
 static char alternate_stack[64 * 1024];
 
 static void require(bool condition, const char *what)
@@ -200,7 +201,7 @@ static void fork_workers(void)
 }
 
 /* The argument is kill-socket, kill-perf or deny-perf. */
-static void sleep_under_filter(void)
+static void add_filter(void)
 {
     struct sock_filter code[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
@@ -214,6 +215,18 @@ static void sleep_under_filter(void)
     require(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
                 prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0,
             "no filter");
+}
+
+static void run_under_filter(void)
+{
+    add_filter();
+    execvp(command[0], command);
+    err(1, "exec");
+}
+
+static void sleep_under_filter(void)
+{
+    add_filter();
     say("started");
     sleep_in_read();
 }
@@ -259,11 +272,13 @@ int main(int argc, char **argv)
         { "handler", spin_in_handler },      { "coroutine", spin_in_coroutine },
         { "family", fork_workers },          { "seccomp", sleep_under_filter },
         { "write", write_without_reader },   { "no-main", leave_main },
+        { "confine", run_under_filter },
     };
     size_t mode = 0;
     while (argc > 1 && mode < PTA_COUNT(modes) && strcmp(argv[1], modes[mode].name) != 0)
         mode++;
     require(argc > 1 && mode < PTA_COUNT(modes), "the mode");
+    command = argv + (argc > 2 ? 3 : 2);
     argument = argc > 2 ? argv[2] : "";
     /* So that the tests also run without privilege under Yama. */
     prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
