@@ -71,7 +71,8 @@ def test_container_without_our_files_is_reached_by_the_printed_command(
 
         def trace(command=command):
             quiet = [*command, "-sS", "--noproxy", "*"]
-            return json.loads(subprocess.check_output(quiet, timeout=PATIENCE, **identity(attacher)))
+            answer = subprocess.check_output(quiet, timeout=PATIENCE, **identity(attacher))
+            return json.loads(answer)
 
         wait_for(lambda: "churn_memory" in names_in(trace()), "named samples")
         target.detach(**who)
@@ -89,7 +90,8 @@ def test_socket_path_in_a_container_is_printed_as_seen_from_here(contain):
     target = contain("read")
     url = ptagent("attach", target.pid, "--listen", f"unix:/tmp/{target.pid}.sock").stdout.strip()
     assert url == f"unix:/proc/{target.pid}/root/tmp/{target.pid}.sock"
-    subprocess.run(["curl", "-fsS", "--unix-socket", url[5:], "http://localhost/status"], check=True)
+    curl = ["curl", "-fsS", "--unix-socket", url[5:], "http://localhost/status"]
+    assert json.loads(subprocess.check_output(curl))["program"] == "attach_target"
 
 
 def test_token_file_must_be_among_the_containers_files(contain, tmp_path):

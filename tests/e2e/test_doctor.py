@@ -16,7 +16,8 @@ HAS_PT = os.path.exists("/sys/bus/event_source/devices/intel_pt")
 
 def finding(result, subject):
     """The mark and the text, with its further lines, of the last finding on a subject."""
-    return re.findall(rf"^  (\w+) +{subject} +(.*(?:\n(?:  \w+)? {{15,}}.*)*)", result.stdout, re.M)[-1]
+    pattern = rf"^  (\w+) +{subject} +(.*(?:\n(?:  \w+)? {{15,}}.*)*)"
+    return re.findall(pattern, result.stdout, re.M)[-1]
 
 
 def look_at(pid, **options):
@@ -58,7 +59,8 @@ def test_broken_installation_fails(tmp_path):
 
 @needs_model
 def test_model_passes_and_is_never_called_hardware():
-    result = ptagent("doctor", "--source", "intel_pt", before=[PTMODEL], env={"PTAGENT_LISTEN": "0"})
+    any_port = {"PTAGENT_LISTEN": "0"}  # for the agent that the model puts in the command itself
+    result = ptagent("doctor", "--source", "intel_pt", before=[PTMODEL], env=any_port)
     assert result.returncode == 0, result.stdout + result.stderr
     assert re.match(r"all \d+ calls in order.*on a model", finding(result, "intel_pt")[1])
     assert "hardware" not in result.stdout and "%" not in result.stdout
