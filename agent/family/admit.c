@@ -1,19 +1,9 @@
 /* Who is let in at the door, and what it is given. */
-#include <limits.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "agent/family/hub.h"
-
-void pta_load_archive(struct pta_family *family, bool create)
-{
-    char path[PATH_MAX];
-    pta_archive_load(&family->archive, pta_journal_path(family, path, sizeof path) ? path : NULL,
-                     create);
-    pta_set_lineage(family, family->archive.lineage);
-}
+#include "agent/family/journal.h"
 
 static bool has_member(pid_t pid, const void *context)
 {
@@ -90,6 +80,7 @@ static bool greet(struct pta_hub *hub, struct pta_member *member, const struct p
         /* It needs no reply from a server that is going anyway: the connection's end will do. */
         if (!hub->heir && !hub->is_closing && !family->is_leaving)
             hub->heir = member;
+        hub->has_sent_away |= family->is_leaving;
         return true;
     }
     /* What it sent before a pause comes first. */

@@ -91,23 +91,10 @@ static void unstow(struct pta_archive *archive)
         put(archive, &head, sizeof head, 0);
 }
 
-/* The folder may be shared with other users. */
-static int open_private(const char *path, bool create)
-{
-    struct stat status;
-    int file =
-        open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | (create ? O_CREAT : 0), 0600);
-    if (file < 0 || (fstat(file, &status) == 0 && S_ISREG(status.st_mode) && status.st_nlink == 1 &&
-                     status.st_uid == geteuid() && !(status.st_mode & 077)))
-        return file;
-    close(file);
-    return -1;
-}
-
 static bool is_sound(const struct pta_record *record)
 {
     return record->size <= PTA_MAX_MESSAGE && record->type >= PTA_DELTA &&
-           record->type <= PTA_LAST_RECORDING;
+           record->type <= PTA_RELATIVE;
 }
 
 static void read_records(struct pta_archive *archive)
@@ -128,10 +115,26 @@ static void read_records(struct pta_archive *archive)
     }
 }
 
-void pta_archive_load(struct pta_archive *archive, const char *path, bool create)
+bool pta_archive_open_file(struct pta_archive *archive, const char *path, bool is_new)
 {
-    if (archive->file < 0 && path)
-        archive->file = open_private(path, create && !archive->stowed.size);
+    struct stat status;
+    int file = open(
+        path, O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | (is_new ? O_CREAT | O_EXCL : 0), 0600);
+    if (file < 0)
+        return false;
+    /* The folder may be shared with other users. */
+    if (fstat(file, &status) < 0 || !S_ISREG(status.st_mode) || status.st_nlink != 1 ||
+        status.st_uid != geteuid() || status.st_mode & 077) {
+        close(file);
+        return false;
+    }
+    pta_archive_hold(archive, file);
+    read_records(archive);
+    return true;
+}
+
+void pta_archive_load(struct pta_archive *archive, bool create)
+{
     if (archive->file < 0 && (create || archive->stowed.size)) {
         archive->file = memfd_create("ptagent-archive", MFD_CLOEXEC);
         if (archive->stowed.size)
@@ -183,6 +186,7 @@ static int find_totals(const struct pta_archive *archive, const struct pta_query
 {
     pta_array_each (record, &archive->records)
         if (record->type == PTA_TOTAL && record->from_tsc >= query->from_tsc &&
+            (!query->to_tsc || record->to_tsc <= query->to_tsc) &&
             !pta_map_put(totals, record->member, (uint64_t)(record - archive->records.items) + 1))
             return -ENOMEM;
     return 0;

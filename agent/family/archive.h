@@ -16,7 +16,7 @@ struct pta_record {
     uint64_t from_tsc, to_tsc;
     uint64_t offset; /* of its bytes, which follow it in the file */
     uint32_t size;
-    uint32_t type; /* PTA_DELTA to PTA_LAST_RECORDING */
+    uint32_t type; /* PTA_DELTA to PTA_RELATIVE */
     int32_t pid;
     uint32_t unused;
 };
@@ -32,9 +32,10 @@ struct pta_archive {
 void pta_archive_init(struct pta_archive *archive, uint64_t limit);
 /* Holds a server's file, or with -1 nothing, in place of what it held. */
 void pta_archive_hold(struct pta_archive *archive, int file);
-/* Makes ready to read and write what is held, stowed, or at `path`, which may be NULL. Where there
- * is none of these, `create` starts a new one, at `path` if possible. */
-void pta_archive_load(struct pta_archive *archive, const char *path, bool create);
+/* Holds and loads a file of this user's alone, in place of what it held. `is_new` creates it. */
+bool pta_archive_open_file(struct pta_archive *archive, const char *path, bool is_new);
+/* Makes ready to read and write what is held or stowed; with neither, `create` starts afresh. */
+void pta_archive_load(struct pta_archive *archive, bool create);
 /* Closes the file. With `stow`, what is loaded is first copied to the heap, if it fits. */
 void pta_archive_close(struct pta_archive *archive, bool stow);
 

@@ -35,8 +35,12 @@ struct pta_family *pta_family_new(struct pta_link *link, struct pta_backend *loc
 
 static void note_user(struct pta_family *family)
 {
+    /* What it gathered for other users must not pass to its new one, or to that user's members. */
+    uid_t user = geteuid();
+    if (user != family->kin.user && user != 0 && user != family->kin.founder)
+        pta_archive_hold(&family->archive, -1);
     family->real_user = getuid();
-    family->kin.user = geteuid();
+    family->kin.user = user;
 }
 
 static void give_up_place(struct pta_family *family, bool will_return)

@@ -18,6 +18,7 @@ static void take(struct pta_family *family, const struct pta_message *message)
 {
     struct pta_buffer *out = &family->uplink.out;
     struct pta_error error = { 0 };
+    family->awaits_farewell &= message->type != PTA_FAREWELL;
     if (message->type == PTA_WAIT)
         family->claim_after_ns = pta_now_ns() + RETURN_NS;
     if (message->type <= PTA_WAIT || message->type > PTA_NOTE || family->is_leaving)
@@ -61,7 +62,8 @@ void pta_follow(struct pta_family *family, int timeout_ms)
         pta_unfollow(family);
         return;
     }
-    if (family->is_leaving && !uplink->out.size)
+    /* A process that is ending waits only for room, or for the reply to its farewell. */
+    if (family->is_leaving && !uplink->out.size && !family->awaits_farewell)
         return;
     struct pollfd sources[] = { { family->mail.wake, POLLIN, 0 },
                                 { uplink->fd, uplink->out.size ? POLLIN | POLLOUT : POLLIN, 0 } };

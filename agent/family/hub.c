@@ -6,6 +6,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "agent/family/journal.h"
 #include "agent/family/listener.h"
 #include "decode/base/now.h"
 

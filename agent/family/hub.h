@@ -21,7 +21,8 @@ struct pta_hub {
     struct pta_question *questions;
     struct pta_member *heir; /* the one that it steps down for */
     uint64_t opened_ns;
-    bool must_reopen; /* from counters that a member brought */
+    bool must_reopen;   /* from counters that a member brought */
+    bool has_sent_away; /* a process that will serve next, to write the output again */
     bool is_closing;
     size_t counted; /* processes, as the metrics have it */
     struct pta_gauge_share share;
@@ -52,7 +53,6 @@ static inline bool pta_is_member(const struct pta_member *member)
 /* Deals with a connection's first message. False if the connection has served its purpose. */
 bool pta_admit(struct pta_hub *hub, struct pta_member *member, const struct pta_message *message);
 bool pta_send_welcome(struct pta_hub *hub, const struct pta_member *member);
-void pta_load_archive(struct pta_family *family, bool create);
 
 /* intake.c */
 

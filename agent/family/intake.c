@@ -99,6 +99,11 @@ bool pta_take_in(struct pta_hub *hub, struct pta_member *member, const struct pt
         if (hub->family->board.began_empty && pta_now_ns() < hub->opened_ns + LATE_COUNTERS_NS)
             hub->must_reopen |= pta_board_follow_copy(&hub->family->board, message->body);
         break;
+    case PTA_FAREWELL:
+        hub->has_sent_away |= member && hub->family->is_leaving;
+        if (member && !hub->family->is_leaving)
+            pta_hub_send(hub, member, PTA_FAREWELL, 0, (struct pta_reader){ 0 });
+        return !hub->family->is_leaving;
     default:
         /* A server that has just stepped down may still have had requests to pass on. */
         return message->type > PTA_WAIT;

@@ -136,9 +136,8 @@ void pta_kin_find(struct pta_kin *kin, struct pta_birth *birth,
     }
     if (kin->top.pid != birth->first.pid)
         kin->founder = user_of(kin->top.pid, birth->user);
-    /* The root gets the same number again after an exec. */
     if (!birth->family_id)
-        birth->family_id = kin->top.start << 24 | (uint64_t)kin->top.pid;
+        birth->family_id = pta_process_id(&kin->top);
 }
 
 bool pta_kin_root_lives(const struct pta_kin *kin)

@@ -1,11 +1,8 @@
 /* A process's end: it hands over what it recorded, and the output file is written. */
-#include <inttypes.h>
-#include <limits.h>
-#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "agent/family/hub.h"
+#include "agent/family/journal.h"
 #include "decode/base/now.h"
 #include "decode/model/select.h"
 #include "exporters/formats.h"
@@ -16,25 +13,11 @@
 /* So few deltas are still whole in the archive, and a total would only repeat them. */
 #define FEW_DELTAS 8
 
-static bool shares_output(const struct pta_family *family)
-{
-    const char *output = family->link->settings.output;
-    return *output && !strstr(output, "%p");
-}
-
-bool pta_journal_path(const struct pta_family *family, char *path, size_t size)
-{
-    const char *output = family->link->settings.output, *name = strrchr(output, '/');
-    return shares_output(family) && name &&
-           (size_t)snprintf(path, size, "%.*s/.%s.%" PRIx64, (int)(name - output), output, name + 1,
-                            family->link->birth.family_id) < size;
-}
-
 /* Also makes sure of a place, and takes over if nobody serves. */
 static bool deliver(struct pta_family *family)
 {
     uint64_t deadline_ns =
-        pta_now_ns() + (shares_output(family) ? OUTPUT_PATIENCE_NS : PATIENCE_NS);
+        pta_now_ns() + (pta_shares_output(family) ? OUTPUT_PATIENCE_NS : PATIENCE_NS);
     struct pta_error unused;
     while (!pta_is_delivered(family)) {
         if (pta_now_ns() >= deadline_ns)
@@ -86,6 +69,22 @@ static void hand_over_recording(struct pta_family *family)
     pta_buffer_free(&file);
 }
 
+/* All that the archive lacks of this process. */
+static void hand_over(struct pta_family *family, const struct pta_report *total)
+{
+    if (family->lineage && (family->has_gap || family->delta_count > FEW_DELTAS ||
+                            (family->stated_lineage && family->stated_lineage != family->lineage)))
+        pta_post_total(family, total);
+    const struct pta_format *format = pta_format_of_path(family->link->settings.output, NULL);
+    if (!deliver(family) || !family->lineage || !pta_shares_output(family) || !format)
+        return;
+    family->has_handed_over = true;
+    if (format->needs & PTA_NEEDS_CURSOR)
+        hand_over_trace(family, format);
+    if (format->needs & PTA_NEEDS_RECORDING)
+        hand_over_recording(family);
+}
+
 static void write_output(struct pta_family *family, struct pta_backend *backend)
 {
     struct pta_buffer path = { 0 };
@@ -100,44 +99,52 @@ static void write_output(struct pta_family *family, struct pta_backend *backend)
     pta_buffer_free(&path);
 }
 
+/* False if the server is ending too, and may have written the file without this process's end. */
+static bool take_leave(struct pta_family *family)
+{
+    uint64_t deadline_ns = pta_now_ns() + OUTPUT_PATIENCE_NS;
+    family->awaits_farewell = pta_message_add(&family->uplink.out, PTA_FAREWELL, 0, NULL, 0);
+    while (family->role == PTA_MEMBER && family->awaits_farewell && pta_now_ns() < deadline_ns)
+        pta_follow(family, pta_ms_until(deadline_ns));
+    family->awaits_farewell = false;
+    return family->role == PTA_MEMBER;
+}
+
+static void write_as_server(struct pta_family *family, const struct pta_report *total)
+{
+    write_output(family, &family->backend);
+    if (!pta_journal_bequeath(family) && !family->hub->has_sent_away)
+        pta_journal_remove(family);
+    else if (!family->has_handed_over)
+        hand_over(family, total);
+}
+
 /* A server writes the file as it ends, and its heir writes it again with more. The topmost process
  * makes itself the server first, since whoever started it expects the file then. */
-static void write_shared_output(struct pta_family *family, bool is_delivered)
+static void write_shared_output(struct pta_family *family, const struct pta_report *total)
 {
-    const struct pta_settings *settings = &family->link->settings;
-    const struct pta_format *format = pta_format_of_path(settings->output, NULL);
-    if (is_delivered && format && family->lineage && format->needs & PTA_NEEDS_CURSOR)
-        hand_over_trace(family, format);
-    if (is_delivered && format && family->lineage && format->needs & PTA_NEEDS_RECORDING)
-        hand_over_recording(family);
-    bool is_top = pta_kin_top_of(getpid(), &settings->listen) == getpid();
-    if (is_delivered && family->role == PTA_MEMBER && is_top) {
+    bool is_top = pta_kin_top_of(getpid(), &family->link->settings.listen) == getpid();
+    if (family->role == PTA_MEMBER && pta_is_delivered(family) && (is_top || !take_leave(family))) {
         pta_unfollow(family);
         family->wants_lead = true;
         deliver(family);
     }
     if (family->role == PTA_SERVER)
-        write_output(family, &family->backend);
-    else if (family->kin.top.pid == getpid() && !is_delivered)
+        write_as_server(family, total);
+    else if (family->kin.top.pid == getpid())
         write_output(family, family->local);
-
-    char journal[PATH_MAX];
-    if ((family->kin.top.pid == getpid() || !pta_kin_root_lives(&family->kin)) &&
-        pta_journal_path(family, journal, sizeof journal))
-        unlink(journal);
 }
 
 void pta_leave(struct pta_family *family, const struct pta_report *total)
 {
     family->is_leaving = true;
+    /* Only with a place does it know which archive it feeds, if any. */
     if (family->role == PTA_SERVER)
         pta_hub_turn(family, 0);
-    if (family->lineage && (family->has_gap || family->delta_count > FEW_DELTAS ||
-                            (family->stated_lineage && family->stated_lineage != family->lineage)))
-        pta_post_total(family, total);
-    bool is_delivered = deliver(family);
-    if (shares_output(family))
-        write_shared_output(family, is_delivered);
+    if (family->role >= PTA_MEMBER || deliver(family))
+        hand_over(family, total);
+    if (pta_shares_output(family))
+        write_shared_output(family, total);
     else if (family->link->settings.output[0])
         write_output(family, family->local);
 }

@@ -23,8 +23,9 @@ static bool claim(json_t *value, pid_t pid, int depth)
     json_array_foreach(value, index, inner) fits = fits && claim(inner, pid, depth + 1);
     json_object_foreach (value, key, inner)
         fits = fits && claim(inner, pid, depth + 1);
-    json_integer_set(json_object_get(value, "pid"), pid);
-    return fits;
+    const json_t *claimed = json_object_get(value, "pid");
+    return fits && (!claimed || json_is_null(claimed) ||
+                    json_object_set_new(value, "pid", json_integer(pid)) == 0);
 }
 
 bool pta_json_claim(json_t *answer, pid_t pid)

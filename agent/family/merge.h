@@ -7,8 +7,8 @@
 
 #include "decode/base/error.h"
 
-/* Sets every "pid" in a member's answer to the one that the kernel gives for it. False unless the
- * answer is an object or array of modest depth. */
+/* Sets every "pid" in a member's answer to the one that the kernel gives for it. False if it is
+ * nested too deeply, or memory is short. */
 bool pta_json_claim(json_t *answer, pid_t pid);
 
 /* Adds `from` to *to, which may be NULL, and may share parts with it. Objects merge by key. Arrays

@@ -12,5 +12,11 @@ struct pta_process_facts {
     bool has_ended; /* and has not been waited for */
 };
 
+/* Stays the same across an exec, and is never another process's. */
+static inline uint64_t pta_process_id(const struct pta_process_facts *facts)
+{
+    return facts->start << 24 | (uint64_t)facts->pid;
+}
+
 /* False if there is no such process, or /proc hides it. A `pid` of 0 is the caller. */
 bool pta_process_facts(pid_t pid, struct pta_process_facts *facts);

@@ -24,8 +24,10 @@ enum pta_message_type {
     PTA_TOTAL_MORE,     /* a further piece of that */
     PTA_LAST_TRACE,     /* at its end, for the output file: a piece of its events */
     PTA_LAST_RECORDING, /* likewise: its perf.data */
+    PTA_RELATIVE,       /* only in the archive: see journal.h */
     PTA_READINGS,
     PTA_COUNTERS, /* struct pta_metrics: an earlier server's, for one that began without them */
+    PTA_FAREWELL, /* with an output file; returned unless the server is ending too */
 
     /* From the server. Each but the first begins with a struct pta_request. */
     PTA_WAIT,      /* the server is leaving, but it or a chosen heir will be back at once */

@@ -221,7 +221,7 @@ static int visit_all(struct search *search, const pta_doors *doors, bool trusted
     struct pta_family *family = search->family;
     bool is_idle = is_plain_root(family) && !family->was_placed &&
                    pta_listener_may_move(&family->link->settings.listen);
-    uint64_t each_ns = is_idle ? IDLE_REPLY_NS : REPLY_NS;
+    uint64_t each_ns = is_idle || !trusted ? IDLE_REPLY_NS : REPLY_NS;
     uint64_t end_ns = pta_now_ns() + 2 * each_ns;
     pta_array_each (door, doors) {
         int fd = knock(family, door, trusted), result = NOT_HERE;

@@ -38,9 +38,14 @@ void pta_service_stop(struct pta_service *service, struct pta_link *link)
 {
     if (!service->is_running)
         return;
-    pta_server_stop(service->all.items[service->all.count - 1]);
+    struct pta_server *server = service->all.items[service->all.count - 1];
+    pta_server_stop(server);
     link->join_thread(service->thread);
     service->is_running = false;
+    if (pta_server_is_idle(server)) {
+        pta_server_free(server);
+        service->all.count--;
+    }
     close(service->listener);
     pta_listener_remove_file(&service->address);
 }

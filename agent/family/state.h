@@ -56,6 +56,8 @@ struct pta_family {
     bool has_estranged_kin; /* a relative that it can't join may hold the address */
     bool could_not_lead;    /* so it asks no server to step down again */
     bool is_leaving;        /* the process is ending; it serves no HTTP and answers nothing */
+    bool awaits_farewell;
+    bool has_handed_over; /* its events, to an archive */
     bool wants_lead;
     char program[sizeof((struct pta_origin *)0)->program];
 
@@ -115,5 +117,3 @@ struct pta_cursor *pta_family_trace(struct pta_family *family, struct pta_cursor
 
 /* Hands over what the process recorded, and writes the output file if that falls to it. */
 void pta_leave(struct pta_family *family, const struct pta_report *total);
-/* The file that carries the archive across an exec of the root; false if there is to be none. */
-bool pta_journal_path(const struct pta_family *family, char *path, size_t size);

@@ -183,6 +183,11 @@ void pta_server_stop(struct pta_server *server)
     eventfd_write(server->wake_fd, 1);
 }
 
+bool pta_server_is_idle(const struct pta_server *server)
+{
+    return !server->answers;
+}
+
 void pta_server_free(struct pta_server *server)
 {
     if (!server)

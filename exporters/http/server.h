@@ -31,5 +31,7 @@ struct pta_server *pta_server_new(int listener, struct pta_backend *backend,
 void pta_server_run(struct pta_server *server);
 /* Any thread, also before pta_server_run has begun. Doesn't wait. */
 void pta_server_stop(struct pta_server *server);
+/* Once pta_server_run has returned: whether no answer is left, so any thread may free it now. */
+bool pta_server_is_idle(const struct pta_server *server);
 /* On the decode thread, since unfinished answers close their cursors. Accepts NULL. */
 void pta_server_free(struct pta_server *server);

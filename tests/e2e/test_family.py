@@ -275,6 +275,24 @@ def test_a_hundred_members(clan):
     wait_for(stays_asleep, "an idle member to make no use of its connection")
 
 
+@needs_model
+def test_calls_of_every_process_are_in_the_trace(clan):
+    host = clan("fork job=b say=b hold end hold", model=[])
+    worker = names(host, 1)["b"]
+    await_members(host, host.pid, worker)
+    host.get("/start?mode=continuous", "POST")
+    make_work(host, host.pid, worker)
+    threads = host.json("/trace?function=clock_gettime")["threads"]
+    assert {t["pid"] for t in threads for s in t["samples"] if s["kind"] == "call"} == {
+        host.pid,
+        worker,
+    }
+    rows = host.json(f"/functions?pid={worker}")["functions"]
+    assert any(row["calls"] for row in rows if row["function"] == "clock_gettime")
+    assert host.get(f"/trace?pid={worker}&format=perf").startswith(b"PERFILE2")
+    assert b"work_b" in host.get(f"/trace?pid={worker}&format=instructions&limit=20&function=work_b")
+
+
 def run_script(start, public, script, **settings):
     host = start(["sh", "-c", script.replace("CLAN", str(public / "clan"))], **settings)
     assert host.finish() == (0, "", "")
@@ -296,6 +314,9 @@ def folded_pieces(path):
         "CLAN work=a; CLAN work=b; exec CLAN work=c",
         "CLAN work=a & exec CLAN fork work=b end work=c reap",
         "CLAN work=a & CLAN work=b & CLAN work=c &",
+        "CLAN work=a; CLAN work=b; env env CLAN work=c &",
+        "CLAN work=a; (sleep 0.1; CLAN work=b; exec CLAN work=c) &",
+        "exec CLAN work=a work=b fork session work=c end",
     ],
 )
 def test_a_family_writes_one_file(start, public, tmp_path, script):
@@ -303,6 +324,15 @@ def test_a_family_writes_one_file(start, public, tmp_path, script):
     assert [path.name for path in tmp_path.iterdir()] == ["out.folded"]
     weights = folded_pieces(tmp_path / "out.folded")
     assert set(weights) == set("abc") and max(weights.values()) < 1.7 * min(weights.values())
+
+
+def test_a_killed_familys_data_stays_out_of_the_next_ones_file(start, public, tmp_path):
+    output = tmp_path / "out.folded"
+    host = start(["sh", "-c", f"{public}/clan work=a; echo; read x"], output=output)
+    host.hear()
+    host.close()
+    run_script(start, public, "CLAN work=b; :", output=output)
+    assert set(folded_pieces(output)) == {"b"} and list(tmp_path.iterdir()) == [output]
 
 
 def test_the_file_has_the_samples_of_ended_and_of_living_children(start, public, tmp_path):

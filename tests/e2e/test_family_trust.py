@@ -143,6 +143,19 @@ def test_a_master_that_drops_its_privileges_goes_on_serving(clan):
     assert_not_lower(before, counters(host))
 
 
+def test_a_master_that_drops_its_privileges_forgets_other_users_totals(clan):
+    host = clan(f"fork user={OTHER} job=c say=c hold end hold user={NOBODY} say=dropped hold")
+    worker = names(host, 1)["c"]
+    await_members(host, host.pid, worker)
+    make_work(host, host.pid, worker)
+    end(worker)
+    assert pieces(host) == {"a": 1, "c": 1}
+    os.kill(host.pid, signal.SIGUSR2)
+    names(host, 1)
+    await_members(host, host.pid)
+    assert pieces(host) == {"a": 1}
+
+
 def test_what_a_worker_runs_joins_too(clan):
     host = clan(f"fork user={NOBODY} say=b fork exec CLAN say=helper hold end hold end hold")
     await_members(host, host.pid, *names(host, 2).values())
@@ -239,9 +252,10 @@ def test_a_members_nonsense_ends_only_its_own_connection(clan):
             for file in files:
                 os.close(file)
             body = bytes(chance.choice([0, 1, 2, 3, 4, 5, 6, 255]) for _ in range(chance.randrange(99)))
-            caller.send(message(chance.randrange(DELTA, 30), body))
+            caller.send(message(chance.randrange(DELTA, 32), body))
             caller.send(struct.pack("I", 0xFFFFFFFF) + bytes(12))
-            assert reply(caller) == (None, [])
+            while reply(caller)[0]:
+                continue
     assert members(host) == {host.pid}
     make_work(host, host.pid)
     assert pieces(host) == {"a": 1}

@@ -1,0 +1,109 @@
+#include "agent/family/journal.h"
+
+#include <glob.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+/* In place of a process's name: the root has ended in good order. */
+#define ROOT_HAS_LEFT 1
+
+bool pta_shares_output(const struct pta_family *family)
+{
+    const char *output = family->link->settings.output;
+    return *output && !strstr(output, "%p");
+}
+
+static bool find_path(const struct pta_family *family, char path[static PATH_MAX])
+{
+    const char *output = family->link->settings.output, *name = strrchr(output, '/');
+    return pta_shares_output(family) && name &&
+           snprintf(path, PATH_MAX, "%.*s/.%s.family", (int)(name - output), output, name + 1) > 0;
+}
+
+static bool names(const struct pta_archive *archive, uint64_t id)
+{
+    pta_array_each (record, &archive->records)
+        if (record->type == PTA_RELATIVE && record->member == id)
+            return true;
+    return false;
+}
+
+static void add_name(struct pta_archive *archive, uint64_t id)
+{
+    if (!names(archive, id))
+        pta_archive_add(archive, (struct pta_record){ .type = PTA_RELATIVE, .member = id },
+                        (struct pta_reader){ 0 });
+}
+
+/* False for a process that is ending. */
+static bool add_process(struct pta_archive *archive, pid_t pid)
+{
+    struct pta_process_facts process;
+    if (pid <= 0 || !pta_process_facts(pid, &process) || process.is_ending)
+        return false;
+    add_name(archive, pta_process_id(&process));
+    return true;
+}
+
+void pta_load_archive(struct pta_family *family, bool create)
+{
+    struct pta_archive *archive = &family->archive;
+    uint64_t family_id = family->link->birth.family_id;
+    char path[PATH_MAX];
+    bool has_path = find_path(family, path);
+    if (has_path && archive->file < 0 && pta_archive_open_file(archive, path, false)) {
+        /* Otherwise it is another family's, which was killed or writes to the same place. */
+        if (!names(archive, family_id) && !names(archive, pta_process_id(&family->kin.top)))
+            pta_archive_hold(archive, -1);
+    }
+    if (has_path && create && archive->file < 0 && !archive->stowed.size) {
+        unlink(path);
+        pta_archive_open_file(archive, path, true);
+    }
+    pta_archive_load(archive, create);
+    if (has_path) {
+        add_name(archive, family_id);
+        add_process(archive, getpid());
+    }
+    pta_set_lineage(family, archive->lineage);
+}
+
+static bool add_children(struct pta_family *family, const char *list)
+{
+    struct pta_buffer text = { 0 };
+    bool found = false;
+    char *at = pta_buffer_read_file(&text, list, PTA_MIB) == 0 ? text.bytes : NULL;
+    for (long pid; at && (pid = strtol(at, &at, 10)) > 0;) {
+        if (!family->archive.lineage)
+            pta_load_archive(family, true);
+        found |= add_process(&family->archive, (pid_t)pid);
+    }
+    pta_buffer_free(&text);
+    return found;
+}
+
+bool pta_journal_bequeath(struct pta_family *family)
+{
+    struct pta_archive *archive = &family->archive;
+    bool found = false;
+    glob_t lists = { 0 };
+    glob("/proc/self/task/*/children", GLOB_NOSORT, NULL, &lists);
+    for (size_t i = 0; i < lists.gl_pathc; i++)
+        found |= add_children(family, lists.gl_pathv[i]);
+    globfree(&lists);
+    pta_array_each (entry, &family->hub->members)
+        found |= pta_is_member(*entry) && add_process(archive, (*entry)->peer.pid);
+    if (family->kin.top.pid == getpid())
+        add_name(archive, ROOT_HAS_LEFT);
+    return found || (!names(archive, ROOT_HAS_LEFT) && family->kin.top.pid != getpid() &&
+                     pta_kin_root_lives(&family->kin));
+}
+
+void pta_journal_remove(const struct pta_family *family)
+{
+    char path[PATH_MAX];
+    if (find_path(family, path))
+        unlink(path);
+}
