@@ -119,10 +119,11 @@ int pta_discover_all(pta_found_agents *agents, struct pta_error *error)
 
 int pta_discover(pid_t pid, struct pta_found_agent *agent, struct pta_error *error)
 {
-    struct pta_task task;
+    struct pta_task task, live;
     pta_found_agents agents = { 0 };
     int result = pta_task_read(pid, &task, error);
-    if (result < 0 || (result = discover(pid, &agents, error)) < 0) {
+    if (result < 0 || (result = pta_find_live_thread(pid, &live, error)) < 0 ||
+        (result = discover(live.tid, &agents, error)) < 0) {
         pta_array_free(&agents);
         return result;
     }

@@ -15,7 +15,7 @@
 #define MAX_INTERPRETERS 4 /* as the kernel allows */
 
 struct facts {
-    bool is_elf, is_native;
+    bool is_elf, is_32_bit, is_native;
     char loader[256], soname[256], sanitizer[256];
 };
 
@@ -47,6 +47,7 @@ static void read_elf(Elf *elf, int fd, struct facts *facts)
     if (!gelf_getehdr(elf, &header))
         return;
     facts->is_elf = true;
+    facts->is_32_bit = header.e_ident[EI_CLASS] == ELFCLASS32;
     facts->is_native = header.e_ident[EI_CLASS] == ELFCLASS64 && header.e_machine == EM_X86_64;
     for (int i = 0; gelf_getphdr(elf, i, &segment); i++)
         if (segment.p_type == PT_INTERP)
@@ -84,8 +85,8 @@ static int judge(const struct facts *facts, const char *name, struct pta_error *
     if (!facts->is_elf || (facts->is_native && strstr(facts->soname, glibc_loader)))
         return 0;
     if (!facts->is_native)
-        return pta_fail(error, ENOEXEC, "build it for x86-64", "%s is not a 64-bit x86 program",
-                        name);
+        return pta_fail(error, ENOEXEC, "build it for x86-64", "%s is %s", name,
+                        facts->is_32_bit ? "a 32-bit program" : "built for another kind of CPU");
     if (!facts->loader[0])
         return pta_fail(error, ENOEXEC, "link it dynamically against glibc",
                         "%s is statically linked, so it can't load the agent", name);

@@ -14,22 +14,26 @@ static bool has_member(pid_t pid, const void *context)
     return false;
 }
 
-/* A process can't always see its family's root, which may have ended or have been left behind by
- * a daemon; it then offers what it does see. */
-static bool claims_kinship(const struct pta_hub *hub, const struct pta_hello *hello)
+static bool is_under_same_top(const struct pta_hub *hub, pid_t pid)
 {
-    const struct pta_family *family = hub->family;
-    const struct pta_kin *kin = &family->kin;
-    const struct pta_listen_address *setting = &family->link->settings.listen;
-    if (hello->family == family->link->birth.family_id || hello->lost_parent == kin->top.pid)
+    const struct pta_link *link = hub->family->link;
+    pid_t top = pid > 0 ? pta_kin_top_of(pid, &link->settings.listen) : -1;
+    return top == getpid() || has_member(top, hub) ||
+           (!link->birth.named_root && top == pta_kin_top_of(getpid(), &link->settings.listen));
+}
+
+/* A process can't always see its family's root, which may have ended or have been left behind by
+ * a daemon; what it saw then, and its ancestors now, count too. */
+static bool claims_kinship(const struct pta_hub *hub, pid_t pid, const struct pta_hello *hello)
+{
+    const struct pta_kin *kin = &hub->family->kin;
+    if (hello->family == hub->family->link->birth.family_id || hello->lost_parent == kin->top.pid)
         return true;
     /* Two that both knew their roots are no orphans of one wrapper. */
     if (hello->orphan_group && (hello->lost_parent || kin->is_orphan) &&
         hello->orphan_group == pta_kin_orphan_group(kin))
         return true;
-    pid_t theirs = hello->top > 0 ? pta_kin_top_of(hello->top, setting) : -1;
-    return theirs == getpid() || has_member(theirs, hub) ||
-           (!family->link->birth.named_root && theirs == pta_kin_top_of(getpid(), setting));
+    return is_under_same_top(hub, pid) || (hello->top != pid && is_under_same_top(hub, hello->top));
 }
 
 /* A trusted user could do worse than lie, so its word is enough. */
@@ -38,7 +42,7 @@ static bool is_kin(const struct pta_hub *hub, const struct pta_member *member,
 {
     const struct pta_family *family = hub->family;
     return pta_keys_match(&hello->key, &family->link->birth.key) ||
-           (claims_kinship(hub, hello) &&
+           (claims_kinship(hub, member->peer.pid, hello) &&
             (pta_kin_trusts(&family->kin, member->peer.uid) ||
              pta_kin_is_proven(&family->kin, member->peer.pid, has_member, hub)));
 }

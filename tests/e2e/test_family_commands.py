@@ -120,7 +120,7 @@ def test_run_refuses_programs_that_cannot_load_the_agent(ptagent, public, tmp_pa
     for program, said, code in [
         ("clan_static", "statically linked", 126),
         ("clan_musl", "musl", 126),
-        (narrow, "64-bit", 126),
+        (narrow, "32-bit", 126),
         (script, "clan_static is statically linked", 126),
         ("absent", "No such file", 127),
     ]:
