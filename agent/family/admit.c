@@ -27,7 +27,10 @@ static bool is_under_same_top(const struct pta_hub *hub, pid_t pid)
 static bool claims_kinship(const struct pta_hub *hub, pid_t pid, const struct pta_hello *hello)
 {
     const struct pta_kin *kin = &hub->family->kin;
-    if (hello->family == hub->family->link->birth.family_id || hello->lost_parent == kin->top.pid)
+    if (hello->family == hub->family->link->birth.family_id || hello->lost_parent == kin->top.pid ||
+        pta_journal_names(hub->family, hello->family))
+        return true;
+    if (kin->is_orphan && kin->top.parent == hello->top)
         return true;
     /* Two that both knew their roots are no orphans of one wrapper. */
     if (hello->orphan_group && (hello->lost_parent || kin->is_orphan) &&
@@ -84,7 +87,7 @@ static bool greet(struct pta_hub *hub, struct pta_member *member, const struct p
         /* It needs no reply from a server that is going anyway: the connection's end will do. */
         if (!hub->heir && !hub->is_closing && !family->is_leaving)
             hub->heir = member;
-        hub->has_sent_away |= family->is_leaving;
+        hub->has_sent_away |= family->is_leaving && member->peer.uid == family->kin.user;
         return true;
     }
     /* What it sent before a pause comes first. */

@@ -15,6 +15,8 @@ struct pta_family_key {
 struct pta_birth {
     /* The process that loaded the stub, as it was then: this one, or one it was forked from. */
     struct pta_process_facts first;
+    struct pta_process_facts parent; /* its parent then; a `pid` of 0 if that is unknown */
+    bool parent_is_kin;              /* it was preloaded with the same listen setting */
     uid_t user;
     uint64_t pid_namespace;
     pid_t named_root;          /* for an attached agent; otherwise 0, and ancestry decides */
@@ -29,4 +31,5 @@ struct pta_birth {
 
 /* Once, as the stub is preloaded or attached; a forked child keeps its parent's copy unchanged.
  * `named_root` is 0 when preloaded, and the process that was asked for when attached. */
-void pta_birth_note(struct pta_birth *birth, pid_t named_root);
+void pta_birth_note(struct pta_birth *birth, const struct pta_listen_address *setting,
+                    pid_t named_root);

@@ -3,7 +3,7 @@
 #include <signal.h>
 #include <unistd.h>
 
-#include "agent/family/hub.h"
+#include "agent/family/journal.h"
 #include "agent/family/wire.h"
 #include "decode/base/now.h"
 
@@ -77,6 +77,20 @@ static int take_readings(struct pta_hub *hub, struct pta_gauge_share *share, str
     return result;
 }
 
+/* A server that is ending sends the member away to serve next, and to write the output again. */
+static bool take_farewell(struct pta_hub *hub, struct pta_member *member)
+{
+    struct pta_family *family = hub->family;
+    if (family->is_leaving) {
+        hub->has_sent_away |= member->peer.uid == family->kin.user;
+        return false;
+    }
+    pta_journal_note_left(family, member->peer.pid);
+    pta_archive_fit(&family->archive, may_return, hub);
+    pta_hub_send(hub, member, PTA_FAREWELL, 0, (struct pta_reader){ 0 });
+    return true;
+}
+
 bool pta_take_in(struct pta_hub *hub, struct pta_member *member, const struct pta_message *message)
 {
     int result = 0;
@@ -100,10 +114,7 @@ bool pta_take_in(struct pta_hub *hub, struct pta_member *member, const struct pt
             hub->must_reopen |= pta_board_follow_copy(&hub->family->board, message->body);
         break;
     case PTA_FAREWELL:
-        hub->has_sent_away |= member && hub->family->is_leaving;
-        if (member && !hub->family->is_leaving)
-            pta_hub_send(hub, member, PTA_FAREWELL, 0, (struct pta_reader){ 0 });
-        return !hub->family->is_leaving;
+        return !member || take_farewell(hub, member);
     default:
         /* A server that has just stepped down may still have had requests to pass on. */
         return message->type > PTA_WAIT;

@@ -6,8 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
-/* In place of a process's name: the root has ended in good order. */
-#define ROOT_HAS_LEFT 1
+/* Added to a process's name: it has ended in good order, though it may still be seen. */
+#define HAS_LEFT (UINT64_C(1) << 63)
 
 bool pta_shares_output(const struct pta_family *family)
 {
@@ -32,19 +32,32 @@ static bool names(const struct pta_archive *archive, uint64_t id)
 
 static void add_name(struct pta_archive *archive, uint64_t id)
 {
-    if (!names(archive, id))
-        pta_archive_add(archive, (struct pta_record){ .type = PTA_RELATIVE, .member = id },
-                        (struct pta_reader){ 0 });
+    pta_archive_add(archive, (struct pta_record){ .type = PTA_RELATIVE, .member = id },
+                    (struct pta_reader){ 0 });
 }
 
-/* False for a process that is ending. */
-static bool add_process(struct pta_archive *archive, pid_t pid)
+/* False for a process that is ending, or couldn't open the file. */
+static bool add_process(struct pta_family *family, pid_t pid)
 {
     struct pta_process_facts process;
-    if (pid <= 0 || !pta_process_facts(pid, &process) || process.is_ending)
+    if (pid <= 0 || !pta_process_facts(pid, &process) || process.is_ending ||
+        names(&family->archive, pta_process_id(&process) | HAS_LEFT) ||
+        pta_user_of(pid, family->kin.user) != family->kin.user)
         return false;
-    add_name(archive, pta_process_id(&process));
+    add_name(&family->archive, pta_process_id(&process));
     return true;
+}
+
+bool pta_journal_names(const struct pta_family *family, uint64_t id)
+{
+    return names(&family->archive, id);
+}
+
+void pta_journal_note_left(struct pta_family *family, pid_t pid)
+{
+    struct pta_process_facts process;
+    if (pid > 0 && pta_process_facts(pid, &process))
+        add_name(&family->archive, pta_process_id(&process) | HAS_LEFT);
 }
 
 void pta_load_archive(struct pta_family *family, bool create)
@@ -65,7 +78,7 @@ void pta_load_archive(struct pta_family *family, bool create)
     pta_archive_load(archive, create);
     if (has_path) {
         add_name(archive, family_id);
-        add_process(archive, getpid());
+        add_process(family, getpid());
     }
     pta_set_lineage(family, archive->lineage);
 }
@@ -78,7 +91,7 @@ static bool add_children(struct pta_family *family, const char *list)
     for (long pid; at && (pid = strtol(at, &at, 10)) > 0;) {
         if (!family->archive.lineage)
             pta_load_archive(family, true);
-        found |= add_process(&family->archive, (pid_t)pid);
+        found |= add_process(family, (pid_t)pid);
     }
     pta_buffer_free(&text);
     return found;
@@ -86,7 +99,6 @@ static bool add_children(struct pta_family *family, const char *list)
 
 bool pta_journal_bequeath(struct pta_family *family)
 {
-    struct pta_archive *archive = &family->archive;
     bool found = false;
     glob_t lists = { 0 };
     glob("/proc/self/task/*/children", GLOB_NOSORT, NULL, &lists);
@@ -94,11 +106,10 @@ bool pta_journal_bequeath(struct pta_family *family)
         found |= add_children(family, lists.gl_pathv[i]);
     globfree(&lists);
     pta_array_each (entry, &family->hub->members)
-        found |= pta_is_member(*entry) && add_process(archive, (*entry)->peer.pid);
-    if (family->kin.top.pid == getpid())
-        add_name(archive, ROOT_HAS_LEFT);
-    return found || (!names(archive, ROOT_HAS_LEFT) && family->kin.top.pid != getpid() &&
-                     pta_kin_root_lives(&family->kin));
+        found |= pta_is_member(*entry) && add_process(family, (*entry)->peer.pid);
+    pta_journal_note_left(family, getpid());
+    return found || (family->kin.top.pid != getpid() && pta_kin_root_lives(&family->kin) &&
+                     add_process(family, family->kin.top.pid));
 }
 
 void pta_journal_remove(const struct pta_family *family)

@@ -11,6 +11,10 @@
 bool pta_shares_output(const struct pta_family *family);
 /* Makes the family's archive ready, wherever it is; `create` starts one if there is none. */
 void pta_load_archive(struct pta_family *family, bool create);
+/* By a family's number, or by pta_process_id. */
+bool pta_journal_names(const struct pta_family *family, uint64_t id);
+/* The process has handed over everything, and will not write the output. */
+void pta_journal_note_left(struct pta_family *family, pid_t pid);
 /* For a server that is ending. Names its living members and children, and returns whether there is
  * any process left to write the output again. */
 bool pta_journal_bequeath(struct pta_family *family);

@@ -10,7 +10,6 @@
 
 #include "agent/capture/sysfs.h"
 #include "agent/family/listener.h"
-#include "agent/settings/settings.h"
 #include "decode/base/buffer.h"
 #include "decode/base/util.h"
 
@@ -42,37 +41,13 @@ static bool has_agent_thread(pid_t pid)
     return found;
 }
 
-static const char *value_in(const struct pta_buffer *environment, const char *prefix)
-{
-    for (size_t at = 0; at < environment->size; at += strlen(environment->bytes + at) + 1)
-        if (strncmp(environment->bytes + at, prefix, strlen(prefix)) == 0)
-            return environment->bytes + at + strlen(prefix);
-    return "";
-}
-
-static bool is_setting(const char *text, const struct pta_listen_address *setting)
-{
-    struct pta_settings theirs;
-    return pta_settings_set(&theirs, pta_option_find("listen"), text, NULL) == 0 &&
-           scope_of(&theirs.listen) == scope_of(setting);
-}
-
 /* Where the environment is hidden or overwritten, the setting is taken to be the same. */
 static bool has_same_agent(pid_t pid, const struct pta_listen_address *setting)
 {
-    char path[32];
-    struct pta_buffer environment = { 0 };
-    snprintf(path, sizeof path, "/proc/%d/environ", pid);
-    int read = pta_buffer_read_file(&environment, path, PTA_MIB);
-    /* In the middle of an exec it has neither an environment nor an agent. */
-    for (int i = 0; i < EXEC_MS && read == 0 && !environment.size; i++)
-        if (poll(NULL, 0, 1) == 0)
-            read = pta_buffer_read_file(&environment, path, PTA_MIB);
-    bool is_preloaded = read == 0 && strstr(value_in(&environment, "LD_PRELOAD="), "libptagent");
-    bool result = is_preloaded ? is_setting(value_in(&environment, "PTAGENT_LISTEN="), setting)
-                               : has_agent_thread(pid);
-    pta_buffer_free(&environment);
-    return result;
+    enum pta_preloading found = pta_process_preloading(pid, setting);
+    for (int i = 0; i < EXEC_MS && found == PTA_NO_ENVIRONMENT && poll(NULL, 0, 1) == 0; i++)
+        found = pta_process_preloading(pid, setting);
+    return found == PTA_PRELOADED_ALIKE || (found <= PTA_NOT_PRELOADED && has_agent_thread(pid));
 }
 
 static bool find_parent(const struct pta_process_facts *child, struct pta_process_facts *parent)
@@ -109,7 +84,7 @@ static bool is_orphan(const struct pta_process_facts *process)
     return parent.pid == 1 && process->group && !pta_process_facts(process->group, &leader);
 }
 
-static uid_t user_of(pid_t pid, uid_t otherwise)
+uid_t pta_user_of(pid_t pid, uid_t otherwise)
 {
     char path[32];
     struct pta_buffer status = { 0 };
@@ -131,11 +106,16 @@ void pta_kin_find(struct pta_kin *kin, struct pta_birth *birth,
     if (birth->named_root) {
         pta_process_facts(birth->named_root, &kin->top);
     } else {
+        if (birth->parent_is_kin)
+            kin->top = birth->parent;
         climb(&kin->top, setting);
-        kin->is_orphan = is_orphan(&kin->top);
+        /* One that was started by a stranger is no orphan of a wrapper, whatever became of that. */
+        bool had_stranger = kin->top.pid == birth->first.pid && birth->parent.pid > 1 &&
+                            birth->parent.session == birth->first.session;
+        kin->is_orphan = !had_stranger && is_orphan(&kin->top);
     }
     if (kin->top.pid != birth->first.pid)
-        kin->founder = user_of(kin->top.pid, birth->user);
+        kin->founder = pta_user_of(kin->top.pid, birth->user);
     if (!birth->family_id)
         birth->family_id = pta_process_id(&kin->top);
 }

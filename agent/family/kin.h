@@ -21,6 +21,8 @@ bool pta_kin_root_lives(const struct pta_kin *kin);
 /* The process group of a root that has ended, if this process is still in it; otherwise 0. */
 pid_t pta_kin_orphan_group(const struct pta_kin *kin);
 
+/* The real user of a process, if /proc tells. */
+uid_t pta_user_of(pid_t pid, uid_t otherwise);
 /* Whether this process may hand its data to `user`: root, itself, or the founder. */
 bool pta_kin_trusts(const struct pta_kin *kin, uid_t user);
 /* Whether the kernel bears out that `pid` is a relative: it descends from the root, from this

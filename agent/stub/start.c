@@ -86,7 +86,7 @@ static void start_preloaded(void)
         return;
     }
     follows_forks = true;
-    pta_birth_note(&link->birth, 0);
+    pta_birth_note(&link->birth, &link->settings.listen, 0);
     pta_say_init();
     if (set_up("") < 0 || pthread_key_create(&main_key, main_is_leaving) != 0)
         return;
@@ -123,7 +123,8 @@ int ptagent_attach(const struct pta_attach_request *request)
     pta_stub_link.settings = request->settings;
     pta_stub_link.attached = true;
     pta_stub_link.announce = false;
-    pta_birth_note(&pta_stub_link.birth, request->family_root ? request->family_root : getpid());
+    pta_birth_note(&pta_stub_link.birth, &pta_stub_link.settings.listen,
+                   request->family_root ? request->family_root : getpid());
     follows_forks = request->follow_forks;
     pta_sandbox_assume(request->filters_known ? &request->deadly_calls : NULL);
     int result = set_up(request->core_path);

@@ -153,6 +153,24 @@ def test_the_orphans_of_a_wrapper_stay_together(start, public, pause):
     assert host.finish() == (0, "", "")
 
 
+def test_the_daemons_of_a_wrapper_stay_together(start, public, reaper):
+    daemons = (f"{public}/clan fork session say={name} hold end exit;" for name in "ab")
+    host = start(["sh", "-c", "".join(daemons) + ":"])
+    pids = names(host, 2).values()
+    for pid in pids:
+        reaper.append(pid)
+    await_members(host, *pids)
+
+
+def test_the_daemons_of_a_plain_script_are_strangers(start, public):
+    program = f"LD_PRELOAD={public}/libptagent.so {public}/clan"
+    script = "".join(f"{program} fork say={name} hold end exit;" for name in "ab")
+    host = start(["sh", "-c", script + ":"], env={"LD_PRELOAD": ""})
+    pids = names(host, 2).values()
+    assert "Address already in use" in host.process.stderr.readline()
+    assert wait_for(lambda: members(host), "the other") < set(pids)
+
+
 def test_a_child_with_another_address_has_its_own_family(clan):
     other = Client(free_port())
     host = clan(f"fork exec env PTAGENT_LISTEN={other.port} CLAN say=child hold end hold")

@@ -153,7 +153,7 @@ static void serves_while_threads_come_and_go_and_across_pauses(void **state)
     char *const environment[] = { listen, *state, "PTAGENT_RATE=500", "PTAGENT_CPU_BUDGET=100%",
                                   NULL };
     assert_int_equal(pta_settings_load(&the_link.settings, environment, NULL), 0);
-    pta_birth_note(&the_link.birth, 0);
+    pta_birth_note(&the_link.birth, &the_link.settings.listen, 0);
     is_over = false;
     pthread_t worker, scraper;
     pthread_create(&worker, NULL, churn, NULL);
