@@ -25,15 +25,19 @@ static uint64_t parse_number(char **text)
                                                         : VG_(strtoll10)(*text, text));
 }
 
-/* Parses OFFSET/SIZE@PATH. */
+/* Parses OFFSET/SIZE@PATH, or ADDRESS/SIZE. */
 static long parse_range(struct address_filter *filter, char *text)
 {
     filter->offset = parse_number(&text);
     if (*text++ != '/')
         return -EINVAL;
     filter->size = parse_number(&text);
-    if (*text++ != '@' || !filter->size)
+    if (!filter->size || (*text && *text != '@'))
         return -EINVAL;
+    if (!*text++) {
+        filter->range = (struct address_range){ filter->offset, filter->size };
+        return 0;
+    }
     struct stat status = { 0 };
     long error = KERNEL(stat, ADDRESS(text), ADDRESS(&status));
     filter->device = status.st_dev;

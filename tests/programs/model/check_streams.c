@@ -96,13 +96,8 @@ CHECK(overflows_lose_only_what_the_truth_says)
     assert_in_range(decoded, real - traced.decoded->overflows, real);
 }
 
-CHECK(filter_traces_only_its_range)
+static void assert_only_leaf_is_traced(const char *filter)
 {
-    Dl_info program;
-    assert_true(dladdr((void *)leaf, &program));
-    char filter[PAGE];
-    snprintf(filter, sizeof filter, "filter 0x%tx/0x10@%s",
-             (char *)leaf - (char *)program.dli_fbase, program.dli_fname);
     struct traced traced = trace(spin, 1000, PT_PERF_DEFAULT, filter);
     size_t decoded = 0, real = 0;
     for (size_t i = 0; i < traced.decoded->count; i++) {
@@ -114,4 +109,21 @@ CHECK(filter_traces_only_its_range)
                 traced.truth->at[i].from - (uintptr_t)leaf < 16;
     assert_true(real >= 1000);
     assert_int_equal(decoded, real);
+}
+
+CHECK(filter_by_file_traces_only_its_range)
+{
+    Dl_info program;
+    assert_true(dladdr((void *)leaf, &program));
+    char filter[PAGE];
+    snprintf(filter, sizeof filter, "filter 0x%tx/0x10@%s",
+             (char *)leaf - (char *)program.dli_fbase, program.dli_fname);
+    assert_only_leaf_is_traced(filter);
+}
+
+CHECK(filter_by_address_traces_only_its_range)
+{
+    char filter[PAGE];
+    snprintf(filter, sizeof filter, "filter %p/0x10", (void *)leaf);
+    assert_only_leaf_is_traced(filter);
 }
