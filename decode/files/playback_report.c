@@ -7,6 +7,8 @@
 
 #define MIN_BATCH (64 * PTA_KIB)
 #define MAX_BATCH (64 * PTA_MIB)
+#define TRACE_PER_JOB \
+    (2 * PTA_MIB) /* with less, learning the code again costs more than it saves */
 #define MAX_PLACES 65536
 #define MAX_PROFILE_SIZE (48 * PTA_MIB)
 
@@ -128,7 +130,7 @@ static int add_trace(struct pta_stage *stage, struct pta_report *report)
 {
     const struct pta_recording *recording = stage->playback->recording;
     const struct pta_recorded_thread *thread = stage->thread;
-    uint64_t jobs = pta_min(stage->playback->jobs, thread->trace_size / (PTA_BYTES_PER_THREAD / 2));
+    uint64_t jobs = pta_min(stage->playback->jobs, thread->trace_size / TRACE_PER_JOB);
     pta_decoder_set_threads(stage->decoder, (unsigned)pta_max(jobs, 1));
     struct feeding feeding = {
         .stage = stage,

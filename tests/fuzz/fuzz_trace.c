@@ -1,5 +1,5 @@
 /* A byte of settings, a byte of length, that much machine code, and a trace that starts in it.
- * The fast path must give the same totals however a clean trace is split. */
+ * The fast path must give the same totals however the trace is split. */
 #include <string.h>
 
 #include "decode/base/util.h"
@@ -65,8 +65,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     fuzz_process_map(&process, "/code", 4 * PTA_KIB);
     add_up(&process, &window, window.size, at_once);
     add_up(&process, &window, 7, in_pieces);
-    bool is_clean = !at_once[PTA_TOTAL_DECODE_ERRORS] && !at_once[PTA_TOTAL_MISSING_CODE];
-    fuzz_require(!is_clean || memcmp(at_once, in_pieces, sizeof at_once) == 0);
+    /* Where the PSB lies in a longer run of its pattern shows only with the whole run at hand. */
+    fuzz_require(memmem(data, size, PTA_PSB "\x02\x82", PTA_PSB_SIZE + 2) ||
+                 memcmp(at_once, in_pieces, sizeof at_once) == 0);
     fuzz_process_close(&process);
     pta_buffer_free(&trace);
     return 0;
