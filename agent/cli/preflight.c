@@ -1,4 +1,5 @@
 #include "agent/cli/preflight.h"
+#include "agent/counters/plan.h"
 
 #include <errno.h>
 #include <libgen.h>
@@ -69,7 +70,8 @@ static int check_source(const struct pta_settings *settings, const struct pta_fo
 int pta_preflight(const struct pta_settings *settings, struct pta_error *error)
 {
     const struct pta_format *output = NULL;
-    if ((settings->token_file[0] &&
+    if (pta_plan_check_setting(settings->events, error) < 0 ||
+        (settings->token_file[0] &&
          pta_token_check_file(PTA_TOKEN_FULL, settings->token_file, error) < 0) ||
         (settings->scrape_token_file[0] &&
          pta_token_check_file(PTA_TOKEN_SCRAPE, settings->scrape_token_file, error) < 0) ||

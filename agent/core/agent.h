@@ -6,6 +6,7 @@
 #include "agent/core/budget.h"
 #include "agent/core/jobs.h"
 #include "agent/core/ledger.h"
+#include "agent/counters/counters.h"
 #include "agent/watch/watches.h"
 #include "exporters/prometheus/readings.h"
 
@@ -19,6 +20,7 @@ struct pta_core {
     struct pta_ledger ledger;
     struct pta_jobs jobs;
     struct pta_watches watches;
+    struct pta_counters counters;
     struct pta_family *family;
     struct pta_origin origin;
     struct pta_readings readings;
@@ -56,7 +58,11 @@ typedef int pta_route(struct pta_core *core, const json_t *parameters, json_t **
 
 pta_route pta_route_watches, pta_route_add_watch, pta_route_remove_watch, pta_route_captures;
 pta_route pta_route_status, pta_route_start, pta_route_stop;
+pta_route pta_route_counters, pta_route_set_counters;
 
+/* control.c: a process or thread ID among the parameters; 0 if it is absent. */
+int pta_core_read_id(const json_t *parameters, const char *name, pid_t *id,
+                     struct pta_error *error);
 /* control.c: fails with EOPNOTSUPP, saying why there is no Intel PT for `what`. */
 int pta_core_lacks_pt(struct pta_core *core, const char *what, struct pta_error *error);
 

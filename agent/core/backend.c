@@ -10,10 +10,15 @@ static const struct {
     const char *name;
     pta_route *answer;
 } routes[] = {
-    { "GET /status", pta_route_status },     { "POST /start", pta_route_start },
-    { "POST /stop", pta_route_stop },        { "GET /watch", pta_route_watches },
-    { "POST /watch", pta_route_add_watch },  { "DELETE /watch", pta_route_remove_watch },
+    { "GET /status", pta_route_status },
+    { "POST /start", pta_route_start },
+    { "POST /stop", pta_route_stop },
+    { "GET /watch", pta_route_watches },
+    { "POST /watch", pta_route_add_watch },
+    { "DELETE /watch", pta_route_remove_watch },
     { "GET /captures", pta_route_captures },
+    { "GET /counters", pta_route_counters },
+    { "POST /counters", pta_route_set_counters },
 };
 
 static struct pta_core *core_of(struct pta_backend *backend)
@@ -78,10 +83,10 @@ static int open_trace(struct pta_backend *backend, const struct pta_query *query
         return (*cursor = pta_capture_events(capture, &context)) ? 0 : pta_fail_memory(error);
     }
     struct pta_excerpt excerpt;
-    if (pta_excerpt_take(&excerpt, &store->samples, &store->windows, query) < 0 ||
-        !(*cursor = pta_excerpt_events(&excerpt, &context)))
+    if (pta_excerpt_take(&excerpt, &store->samples, &store->windows, query) < 0)
         return pta_fail_memory(error);
-    return 0;
+    pta_counter_tracks_mark(&core->counters.tracks, query, &excerpt);
+    return (*cursor = pta_excerpt_events(&excerpt, &context)) ? 0 : pta_fail_memory(error);
 }
 
 static int read_report(struct pta_backend *backend, const struct pta_query *query,

@@ -21,7 +21,7 @@ int pta_core_lacks_pt(struct pta_core *core, const char *what, struct pta_error 
                     reason.cause);
 }
 
-static int read_id(const json_t *parameters, const char *name, pid_t *id, struct pta_error *error)
+int pta_core_read_id(const json_t *parameters, const char *name, pid_t *id, struct pta_error *error)
 {
     const char *text = json_string_value(json_object_get(parameters, name));
     uint64_t value = 0;
@@ -71,7 +71,8 @@ static int change_plan(struct pta_core *core, const json_t *parameters,
 {
     struct pta_capture *capture = &core->capture;
     pid_t pid, tid;
-    if (read_id(parameters, "pid", &pid, error) < 0 || read_id(parameters, "tid", &tid, error) < 0)
+    if (pta_core_read_id(parameters, "pid", &pid, error) < 0 ||
+        pta_core_read_id(parameters, "tid", &tid, error) < 0)
         return -EINVAL;
     if (pta_core_check_pid(core, pid, error) < 0)
         return -ENOENT;
@@ -88,6 +89,7 @@ static int change_plan(struct pta_core *core, const json_t *parameters,
     if (result == 0)
         *answer = json_pack("{sisssO}", "schema", 1, "source", source, "threads", threads);
     json_decref(threads);
+    pta_counters_sweep(&core->counters); /* they follow the choice of threads */
     pta_core_refresh(core);
     return result;
 }

@@ -20,6 +20,7 @@ static void free_core(struct pta_link *link)
     if (core->family)
         pta_family_free(core->family);
     pta_watches_free(&core->watches);
+    pta_counters_free(&core->counters);
     pta_capture_free(&core->capture);
     pta_store_free(&core->store);
     free(core);
@@ -90,6 +91,8 @@ static int start(struct pta_core *core, struct pta_error *error)
 {
     core->is_slicing = true; /* there is no family to publish to yet */
     int result = pta_capture_start(&core->capture, error);
+    if (result == 0)
+        result = pta_counters_start(&core->counters, &core->capture, error);
     if (!core->store.current.from_tsc)
         core->store.current.from_tsc = core->capture.clock.timebase.tsc_start;
     core->has_news = true;
@@ -166,6 +169,7 @@ int pta_core_run(struct pta_link *link)
     }
 
     enum pta_stop why = link->stop;
+    pta_counters_stop(&core->counters);
     pta_capture_stop(&core->capture);
     if (result >= 0) {
         pta_core_round(core);

@@ -144,6 +144,7 @@ void pta_core_round(struct pta_core *core)
     bool has_code = follow_mappings(core, &batch);
     if (take_in(core, &batch) || has_code)
         pta_watches_follow_code(&core->watches);
+    batch.totals[PTA_TOTAL_HOST_COST_NS] += pta_counters_round(&core->counters, host_ran);
     for (size_t i = 0; i < PTA_TOTAL_COUNT; i++)
         current->totals[i] += batch.totals[i];
     uint64_t now = pta_now_ns();
@@ -203,6 +204,7 @@ void pta_core_slice(struct pta_core *core)
     pta_ledger_book(&core->ledger, store, core->state.sees_kernel);
     read_memory(core);
     read_threads(core);
+    pta_counters_publish(&core->counters, &core->readings);
     store->current.origin = core->origin;
     store->current.to_tsc = core->state.tsc;
     store->current.from_tsc = pta_min(store->current.from_tsc, core->state.tsc - 1);

@@ -3,6 +3,7 @@
 import contextlib
 import statistics
 import subprocess
+from pathlib import Path
 
 from harness import BUILD, Host, free_port, tool, wait_for
 
@@ -12,6 +13,17 @@ QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 
 def preloaded(command, **options):
     return contextlib.closing(Host(command, LIBRARY, **options).ready())
+
+
+def agent_seconds(pid):
+    """Read from outside, so that measuring adds nothing."""
+    tasks = Path(f"/proc/{pid}/task").iterdir()
+    total = 0
+    for task in tasks:
+        with contextlib.suppress(OSError):
+            if (task / "comm").read_text().startswith("ptagent"):
+                total += int((task / "schedstat").read_text().split()[0])
+    return total / 1e9
 
 
 def median_and_range(values):

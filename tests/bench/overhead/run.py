@@ -18,7 +18,7 @@ from pathlib import Path
 
 sys.path[:0] = [str(Path(__file__).resolve().parents[2] / folder) for folder in ("e2e", "bench")]
 from harness import PROGRAMS, Host, cpu_seconds, environment, free_port, tool
-from measure import LIBRARY, QUIET, median_and_range, preloaded, redis_server
+from measure import LIBRARY, QUIET, agent_seconds, median_and_range, preloaded, redis_server
 
 SOURCES = ["perf", "timer"]
 PAIRS = int(os.environ.get("PAIRS", 15))
@@ -33,17 +33,6 @@ def sqlite(rows):
 
 
 PYTHON = "import json\nwhile True: json.loads(json.dumps([{str(i): [i]} for i in range(999)]))"
-
-
-def agent_seconds(pid):
-    """Read from outside, so that measuring adds nothing."""
-    tasks = Path(f"/proc/{pid}/task").iterdir()
-    total = 0
-    for task in tasks:
-        with contextlib.suppress(OSError):
-            if (task / "comm").read_text().startswith("ptagent"):
-                total += int((task / "schedstat").read_text().split()[0])
-    return total / 1e9
 
 
 def resident_mib(pid, field="VmRSS"):

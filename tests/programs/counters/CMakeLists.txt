@@ -1,0 +1,5 @@
+foreach(name counted self_count)
+  add_executable(${name} ${name}.c)
+  target_link_libraries(${name} Threads::Threads)
+endforeach()
+target_include_directories(self_count PRIVATE ${PROJECT_SOURCE_DIR}/agent/include)
