@@ -113,6 +113,22 @@ int pta_threads_start_first(void *(*run)(void *))
     return create(&places[0], PTHREAD_CREATE_DETACHED);
 }
 
+static void nap(uint64_t duration)
+{
+    _Atomic uint32_t silent = 0;
+    pta_bell_wait(&silent, 0, pta_now_ns() + duration);
+}
+
+/* No thread can start while one of the host's is in execve, which soon fails or ends us. */
+static int create_despite_exec(struct place *place)
+{
+    uint64_t deadline = pta_now_ns() + PTA_SECOND;
+    int result;
+    while ((result = create(place, PTHREAD_CREATE_JOINABLE)) == -EAGAIN && pta_now_ns() < deadline)
+        nap(5 * PTA_MILLISECOND);
+    return result;
+}
+
 int pta_threads_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument)
 {
     for (size_t i = 1; i < PTA_COUNT(pta_stub_link.agent_tids); i++) {
@@ -120,7 +136,7 @@ int pta_threads_start(pthread_t *thread, const char *name, void *(*run)(void *),
         if (!atomic_compare_exchange_strong(tid, &(pid_t){ 0 }, CLAIMED))
             continue;
         places[i] = (struct place){ .name = name, .run = run, .argument = argument };
-        int result = create(&places[i], PTHREAD_CREATE_JOINABLE);
+        int result = create_despite_exec(&places[i]);
         if (result < 0) {
             *tid = 0;
             return result;
@@ -147,10 +163,9 @@ void pta_threads_join(pthread_t thread)
 /* A joined thread still counts for a moment, and unshare(CLONE_NEWUSER) would fail. */
 void pta_threads_await_gone(pid_t tid)
 {
-    _Atomic uint32_t silent = 0;
     uint64_t deadline = pta_now_ns() + 2 * PTA_SECOND;
     while (tid > 0 && pta_clock_ns(pta_thread_clock(tid)) && pta_now_ns() < deadline)
-        pta_bell_wait(&silent, 0, pta_now_ns() + 20 * PTA_MICROSECOND);
+        nap(20 * PTA_MICROSECOND);
 }
 
 bool pta_threads_is_own(pid_t tid)

@@ -158,6 +158,16 @@ CASE(execs)
     CHECK(false);
 }
 
+/* The kernel refuses new threads for as long as an execve looks at its file. */
+CASE(fails_to_exec_while_the_agent_starts)
+{
+    int file = open("junk", O_WRONLY | O_CREAT, 0700);
+    CHECK(write(file, "junk", 4) == 4 && close(file) == 0);
+    for (uint64_t end = pta_now_ns() + 80 * PTA_MILLISECOND; pta_now_ns() < end;)
+        CHECK(execl("junk", "junk", NULL) < 0);
+    work_after();
+}
+
 static void run_second_program(void)
 {
     become("works_later");
