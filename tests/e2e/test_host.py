@@ -17,9 +17,24 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from harness import BUILD, LONG, ROOT, Host, environment, needs_model, needs_root, tool, wait_for
+from harness import (
+    BUILD,
+    LONG,
+    ROOT,
+    Host,
+    environment,
+    needs_model,
+    needs_perf,
+    needs_root,
+    tool,
+    wait_for,
+)
 
-SOURCES = ["perf", "timer", pytest.param("intel_pt", marks=needs_model)]
+SOURCES = [
+    pytest.param("perf", marks=needs_perf),
+    "timer",
+    pytest.param("intel_pt", marks=needs_model),
+]
 every_source = pytest.mark.parametrize("source", SOURCES)
 native_sources = pytest.mark.parametrize("source", SOURCES[:2])
 

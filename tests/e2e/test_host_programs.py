@@ -7,9 +7,9 @@ import sys
 import xml.etree.ElementTree as ElementTree
 
 import pytest
-from harness import LONG, environment, free_port, tool, wait_for
+from harness import LONG, environment, free_port, needs_perf, tool, wait_for
 
-every_source = pytest.mark.parametrize("source", ["perf", "timer"])
+every_source = pytest.mark.parametrize("source", [pytest.param("perf", marks=needs_perf), "timer"])
 
 SCRIPT = r"""
 trap 'echo caught' USR1
