@@ -25,10 +25,16 @@ static int print_help(void)
     return 0;
 }
 
+static const char *variable_or(const char *name, const char *otherwise)
+{
+    const char *value = getenv(name);
+    return value ? value : otherwise;
+}
+
 /* The file that execvp will choose; "" if there is none. */
 static const char *find_program(const char *name, char path[static PATH_MAX])
 {
-    const char *folders = getenv("PATH") ? getenv("PATH") : "/bin:/usr/bin";
+    const char *folders = variable_or("PATH", "/bin:/usr/bin");
     for (size_t length = 0; !strchr(name, '/'); folders += length + 1) {
         struct stat file;
         length = strcspn(folders, ":");
@@ -82,7 +88,7 @@ static int preload(const char *library, const char *first, struct pta_error *err
     if (strpbrk(library, ": "))
         return pta_fail(error, EINVAL, "install ptagent in another folder",
                         "LD_PRELOAD can't hold the space or colon in %s", library);
-    const char *old = getenv("LD_PRELOAD") ? getenv("LD_PRELOAD") : "";
+    const char *old = variable_or("LD_PRELOAD", "");
     struct pta_buffer list = { 0 };
     if (*first && !strstr(old, "asan"))
         pta_buffer_printf(&list, "%s:", first);

@@ -62,12 +62,11 @@ static void draw_footer(const struct pta_top *top, const struct pta_error *failu
     if (!failure && top->only_pid)
         printf(", process %d", top->pid);
     if (!failure)
-        printf(", %s%s, by %s", top->span_ns ? "last " : "since the start",
-               top->span_ns ? pta_duration_text(top->span_ns).text : "",
-               top->sort ? top->sort : "heat");
-    printf("\033[m\nq quit  w span  %ssort: c cpu  u cum  n calls  s self  t total  5 p50  9 p99  "
-           "m max  a name",
-           top->pid ? "p process  " : "");
+        printf(", %s%s, %s%s", top->span_ns ? "last " : "since the start",
+               top->span_ns ? pta_duration_text(top->span_ns).text : "", top->sort ? "by " : "",
+               top->sort ? top->sort : "hottest first");
+    printf("\033[m\nq:quit w:span %sc:cpu u:cum n:calls s:self t:total 5:p50 9:p99 m:max a:name",
+           top->pid ? "p:pid " : "");
     fflush(stdout);
 }
 

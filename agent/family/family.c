@@ -15,6 +15,8 @@
 #define LONGEST_RETRY_NS (30 * PTA_SECOND)
 /* Survivors of a server have its counters, so they get the first chance to serve. */
 #define NEWCOMER_NS (20 * PTA_MILLISECOND)
+/* A master outlives its workers, and its agent starts at about the same time as theirs. */
+#define WORKER_NS (300 * PTA_MILLISECOND)
 
 struct pta_family *pta_family_new(struct pta_link *link, struct pta_backend *local)
 {
@@ -113,14 +115,23 @@ static bool gives_up(struct pta_family *family, int result, struct pta_error *er
     return true;
 }
 
+/* How long it leaves serving to others. */
+static uint64_t deference_ns(const struct pta_family *family)
+{
+    const struct pta_birth *birth = &family->link->birth;
+    if (birth->counters || family->kin.top.pid == getpid())
+        return 0;
+    return birth->first.pid != getpid() && pta_kin_root_lives(&family->kin) ? WORKER_NS
+                                                                            : NEWCOMER_NS;
+}
+
 int pta_family_start(struct pta_family *family, struct pta_error *error)
 {
     int result = prepare(family, error);
     if (result < 0)
         return result;
     family->is_stopping = false;
-    if (!family->link->birth.counters && family->kin.top.pid != getpid())
-        family->claim_after_ns = pta_now_ns() + NEWCOMER_NS;
+    family->claim_after_ns = pta_now_ns() + deference_ns(family);
     result = pta_seek(family, pta_now_ns() + PTA_SECOND / 2, error);
     if (result < 0 && gives_up(family, result, error))
         return result;

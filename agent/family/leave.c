@@ -138,6 +138,8 @@ static void write_shared_output(struct pta_family *family, const struct pta_repo
 void pta_leave(struct pta_family *family, const struct pta_report *total)
 {
     family->is_leaving = true;
+    if (!family->was_placed)
+        family->claim_after_ns = 0;
     /* Only with a place does it know which archive it feeds, if any. */
     if (family->role == PTA_SERVER)
         pta_hub_turn(family, 0);

@@ -20,7 +20,7 @@ bool pta_wire_get_origin(struct pta_reader *in, struct pta_origin *origin);
  * -ENOMEM. The pieces add up to the report. */
 int pta_wire_put_report(struct pta_buffer *out, const struct pta_report *report, size_t *position);
 /* Adds a piece to `report`. After a failure it is usable, and holds part of the piece. */
-int pta_wire_get_report(struct pta_reader piece, enum pta_report_parts parts,
+int pta_wire_get_report(struct pta_reader in, enum pta_report_parts parts,
                         struct pta_report *report);
 
 /* Appends the cursor's next events, perhaps none. 1 if there are more, 0 at its end, or -errno. */

@@ -5,11 +5,29 @@ import os
 import signal
 import socket
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
-from families import *  # noqa: F403
-from harness import Client, environment, free_port, needs_model, tool, wait_for
+from families import (
+    assert_not_lower,
+    await_members,
+    await_server,
+    clan,
+    counters,
+    end,
+    has_ended,
+    make_work,
+    members,
+    names,
+    own_network,
+    patiently,
+    pieces,
+    reaper,
+    scraping,
+    status,
+)
+from harness import Client, free_port, needs_model, tool, wait_for
 
 TRIO = "fork job=b say=b hold end fork job=c say=c hold end hold"
 
@@ -17,7 +35,8 @@ TRIO = "fork job=b say=b hold end fork job=c say=c hold end hold"
 @pytest.fixture
 def trio(clan):
     """A server and two workers, each of which has done a piece of work of its own."""
-    host = clan(TRIO)
+    host = clan(f"hold {TRIO}").ready()
+    os.kill(host.pid, signal.SIGUSR2)
     workers = names(host, 2)
     await_members(host, host.pid, *workers.values())
     await_server(host, host.pid)
@@ -241,7 +260,8 @@ def test_a_stopped_member_holds_nothing_up(trio):
 
 
 def test_members_run_and_end_while_their_server_is_stopped(clan):
-    host = clan("fork say=b hold fork exec CLAN work=c say=c end reap work=b end hold")
+    host = clan("hold fork say=b hold fork exec CLAN work=c say=c end reap work=b end hold").ready()
+    os.kill(host.pid, signal.SIGUSR2)
     worker = names(host, 1)["b"]
     await_members(host, host.pid, worker)
     await_server(host, host.pid)
@@ -287,7 +307,7 @@ def test_a_hundred_members(clan):
 
     def stays_asleep():
         before = switches(idle)
-        subprocess.run(["sleep", "2"], env=environment())
+        time.sleep(2)
         return before and switches(idle) == before
 
     wait_for(stays_asleep, "an idle member to make no use of its connection")
@@ -308,7 +328,9 @@ def test_calls_of_every_process_are_in_the_trace(clan):
     rows = host.json(f"/functions?pid={worker}")["functions"]
     assert any(row["calls"] for row in rows if row["function"] == "clock_gettime")
     assert host.get(f"/trace?pid={worker}&format=perf").startswith(b"PERFILE2")
-    assert b"work_b" in host.get(f"/trace?pid={worker}&format=instructions&limit=20&function=work_b")
+    assert b"work_b" in host.get(
+        f"/trace?pid={worker}&format=instructions&limit=20&function=work_b"
+    )
 
 
 def run_script(start, public, script, **settings):

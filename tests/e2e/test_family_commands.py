@@ -9,8 +9,8 @@ import socket
 import subprocess
 
 import pytest
-from families import *  # noqa: F403
-from harness import NOBODY, PATIENCE, Client, Host, environment, free_port, tool, wait_for
+from families import await_members, clan, make_work, names, own_network, reaper, status
+from harness import NOBODY, PATIENCE, Host, environment, free_port, tool, wait_for
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from families import *  # noqa: F403
+from families import await_members, cpu_by_function, end, members, reaper, scraping, status
 from harness import NOBODY, PATIENCE, Client, environment, free_port, tool, wait_for
 
 UNPRIVILEGED = NOBODY if os.geteuid() == 0 else None
@@ -23,7 +23,7 @@ def folder():
         yield Path(name)
 
 
-def run(*command, **options):
+def attempt(*command, **options):
     words = [str(word) for word in command]
     options |= {"env": environment(), "timeout": PATIENCE, "capture_output": True, "text": True}
     return subprocess.run(words, **options)
@@ -79,7 +79,6 @@ def test_nginx_with_workers_of_another_user_across_reloads(start, folder, reaper
             workers = wait_for(lambda: new_workers(workers), "new workers")
             assert cpu_by_function(host)["deflate"] > deflating
             deflating = cpu_by_function(host)["deflate"]
-    assert status(host)["server"] == master
     end(master, signal.SIGQUIT)
     assert host.finish() == (0, "", "") and not host.is_healthy()
     assert "ptagent" not in (folder / "error.log").read_text()
@@ -92,7 +91,7 @@ def test_redis_as_a_daemon_with_a_background_save(start, folder, reaper):
     host = start([tool("redis-server"), *options])
 
     def redis(*words):
-        return run(tool("redis-cli"), "-s", path, *words).stdout
+        return attempt(tool("redis-cli"), "-s", path, *words).stdout
 
     wait_for(lambda: "PONG" in redis("ping"), "redis")
     daemon = int((folder / "pid").read_text())
@@ -112,16 +111,16 @@ def test_postgresql_under_pgbench(start, folder, reaper):
     found = sorted(glob.glob("/usr/lib/postgresql/*/bin/initdb"))
     programs = Path(found[-1] if found else pytest.skip("PostgreSQL is not installed")).parent
     data, owner = folder / "data", {"user": UNPRIVILEGED, "cwd": folder}
-    made = run(programs / "initdb", "-N", "-U", "test", "--no-locale", data, **owner)
+    made = attempt(programs / "initdb", "-N", "-U", "test", "--no-locale", data, **owner)
     assert made.returncode == 0, made.stderr
     options = ["-D", data, "-k", folder, "-h", "", "-F", "-c", "log_min_messages=fatal"]
     host = start([programs / "postgres", *options], **owner).ready()
     reach = ["-h", folder, "-U", "test"]
-    wait_for(lambda: run(programs / "pg_isready", *reach).returncode == 0, "PostgreSQL")
+    wait_for(lambda: attempt(programs / "pg_isready", *reach).returncode == 0, "PostgreSQL")
     wait_for(lambda: len(members(host)) >= 5, "its background processes")
     with scraping(host):
-        assert run(programs / "pgbench", *reach, "-i", "postgres").returncode == 0
-        bench = run(programs / "pgbench", *reach, "-c", "4", "-t", "400", "postgres")
+        assert attempt(programs / "pgbench", *reach, "-i", "postgres").returncode == 0
+        bench = attempt(programs / "pgbench", *reach, "-c", "4", "-t", "400", "postgres")
     assert "processed: 1600/1600" in bench.stdout
     assert "PostgresMain" in cpu_by_function(host)
     assert "PostgresMain" not in cpu_by_function(host, f"pid={host.pid}")

@@ -12,7 +12,22 @@ import struct
 from pathlib import Path
 
 import pytest
-from families import *  # noqa: F403
+from families import (
+    assert_not_lower,
+    await_members,
+    await_server,
+    clan,
+    counters,
+    end,
+    make_work,
+    members,
+    names,
+    own_network,
+    patiently,
+    pieces,
+    scraping,
+    status,
+)
 from harness import NOBODY, PATIENCE, needs_root, wait_for
 
 pytestmark = [needs_root, pytest.mark.usefixtures("own_network")]
@@ -124,7 +139,10 @@ def test_a_master_that_execs_gets_the_address_and_the_counters_back(clan, worker
     names(host, 1)
     await_server(host, host.pid)
     os.kill(worker, signal.SIGCONT)
-    wait_for(lambda: (patiently(host.metrics) or {}).get("ptagent_cpu_seconds_total", 0) > 0.1, "counters")
+    wait_for(
+        lambda: (patiently(host.metrics) or {}).get("ptagent_cpu_seconds_total", 0) > 0.1,
+        "counters",
+    )
     await_members(host, host.pid, worker)
     assert status(host)["server"] == host.pid and pieces(host)["b"] == 1
     assert_not_lower(before, counters(host))
@@ -251,7 +269,9 @@ def test_a_members_nonsense_ends_only_its_own_connection(clan):
             assert kind == WELCOME
             for file in files:
                 os.close(file)
-            body = bytes(chance.choice([0, 1, 2, 3, 4, 5, 6, 255]) for _ in range(chance.randrange(99)))
+            body = bytes(
+                chance.choice([0, 1, 2, 3, 4, 5, 6, 255]) for _ in range(chance.randrange(99))
+            )
             caller.send(message(chance.randrange(DELTA, 32), body))
             caller.send(struct.pack("I", 0xFFFFFFFF) + bytes(12))
             while reply(caller)[0]:
