@@ -45,9 +45,9 @@ static bool is_kin(const struct pta_hub *hub, const struct pta_member *member,
 {
     const struct pta_family *family = hub->family;
     return pta_keys_match(&hello->key, &family->link->birth.key) ||
-           (claims_kinship(hub, member->peer.pid, hello) &&
-            (pta_kin_trusts(&family->kin, member->peer.uid) ||
-             pta_kin_is_proven(&family->kin, member->peer.pid, has_member, hub)));
+           ((pta_kin_trusts(&family->kin, member->peer.uid) ||
+             pta_kin_is_proven(&family->kin, member->peer.pid, has_member, hub)) &&
+            claims_kinship(hub, member->peer.pid, hello));
 }
 
 /* Half of the descriptors stay free for recording and HTTP. */

@@ -175,7 +175,7 @@ static void take_own(struct pta_hub *hub, struct pta_buffer messages)
     for (struct pta_reader rest = pta_messages_in(&messages); pta_message_take(&rest, &message);) {
         if (message.type <= PTA_READINGS)
             pta_take_in(hub, NULL, &message);
-        else if (message.type < PTA_HEARD)
+        else if (message.type > PTA_WAIT && message.type < PTA_HEARD)
             pass_on(hub, &message);
     }
     pta_buffer_free(&messages);

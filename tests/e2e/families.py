@@ -120,9 +120,8 @@ def only_counters(metrics):
 
 
 def assert_not_lower(before, after):
-    assert not {
-        name: (old, after[name]) for name, old in before.items() if after.get(name, old) < old
-    }
+    lower = {name: (old, after[name]) for name, old in before.items() if after.get(name, old) < old}
+    assert not lower, lower
     assert after["ptagent_cpu_seconds_total"] >= before["ptagent_cpu_seconds_total"]
 
 

@@ -313,6 +313,17 @@ def test_a_hundred_members(clan):
     wait_for(stays_asleep, "an idle member to make no use of its connection")
 
 
+def test_members_beyond_the_descriptors_wait_for_room(start, public):
+    script = "hold times=36 fork hold end hold".split()
+    host = start([tool("prlimit"), "--nofile=64", public / "clan", *script], source="timer").ready()
+    wait_for(lambda: status(host).get("program") == "clan", "the program")
+    os.kill(host.pid, signal.SIGUSR2)
+    first = wait_for(lambda: len(found := members(host)) == 33 and found, "as many as fit")
+    for pid in sorted(first - {host.pid})[:10]:
+        end(pid)
+    wait_for(lambda: len(members(host)) == 27, "the others")
+
+
 @needs_model
 def test_calls_of_every_process_are_in_the_trace(clan):
     host = clan("fork job=b say=b hold end hold", model=[])
