@@ -6,7 +6,7 @@ import signal
 import subprocess
 
 import pytest
-from attaching import launch, needs_ptrace, ptagent  # noqa: F401
+from attaching import IS_FILTERED, launch, needs_ptrace, ptagent  # noqa: F401
 from families import own_network  # noqa: F401
 from harness import BUILD, NOBODY, PROGRAMS, needs_root, tool, wait_for
 
@@ -23,7 +23,7 @@ def assert_refused(target, cause, remedy, *flags, **options):
 
 
 def needs_readable_filters():
-    if "Seccomp:\t0" not in open("/proc/self/status").read() or os.geteuid() != 0:
+    if IS_FILTERED or os.geteuid() != 0:
         pytest.skip("reading seccomp filters takes root outside any filter")
 
 
