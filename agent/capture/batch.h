@@ -39,8 +39,9 @@ struct pta_item {
         struct {
             bool lapped;     /* the window's start was overwritten */
             uint64_t cpu_ns; /* the thread's, while it wrote them; unknown if lapped */
-        } trace;             /* WINDOW_BYTES */
-        bool cut_short;      /* WINDOW_CLOSE: its trace ended some time before `tsc` */
+            struct pta_pt_config config;
+        } trace;        /* WINDOW_BYTES */
+        bool cut_short; /* WINDOW_CLOSE: its trace ended some time before `tsc` */
     };
     size_t size;
     _Alignas(8) uint8_t data[];

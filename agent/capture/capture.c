@@ -70,13 +70,15 @@ struct muted_rings {
     uint64_t until_ns;
 };
 
-/* Returns when the muted rings are due, or UINT64_MAX. */
-static uint64_t unmute_when_due(struct pta_capture *capture, struct muted_rings *muted)
+/* Listening again swallows a wake-up that is pending, so a drain must follow if this is true. */
+static bool unmute_when_due(struct pta_capture *capture, struct muted_rings *muted)
 {
-    if (pta_now_ns() >= muted->until_ns || muted->count > PTA_COUNT(muted->fds) / 2)
-        while (muted->count)
-            listen_to_ring(capture, EPOLL_CTL_MOD, muted->fds[--muted->count]);
-    return muted->count ? muted->until_ns : UINT64_MAX;
+    if (!muted->count ||
+        (pta_now_ns() < muted->until_ns && muted->count <= PTA_COUNT(muted->fds) / 2))
+        return false;
+    while (muted->count)
+        listen_to_ring(capture, EPOLL_CTL_MOD, muted->fds[--muted->count]);
+    return true;
 }
 
 /* Returns whether a sampler's or a window's ring wants draining. */
@@ -114,7 +116,7 @@ static void *run_thread(void *argument)
     uint64_t watch_due = UINT64_MAX;
     for (bool stopping = false; !stopping;) {
         struct epoll_event events[PTA_COUNT(muted.fds) / 2];
-        int timeout = timeout_ms(pta_min(unmute_when_due(capture, &muted), watch_due));
+        int timeout = timeout_ms(pta_min(muted.count ? muted.until_ns : UINT64_MAX, watch_due));
         int count = epoll_wait(capture->epoll_fd, events, PTA_COUNT(events), timeout);
         if (count < 0 && errno != EINTR)
             break;
@@ -125,6 +127,7 @@ static void *run_thread(void *argument)
         bool has_records = false;
         for (int i = 0; i < count; i++)
             has_records |= note_event(capture, &events[i], &muted);
+        has_records |= unmute_when_due(capture, &muted);
         watch_due = pta_watcher_serve(capture);
         if (has_records)
             pta_capture_collect(capture);
@@ -141,6 +144,11 @@ static void *run_thread(void *argument)
 void pta_capture_wake_thread(struct pta_capture *capture)
 {
     eventfd_write(capture->wake_fd, 1);
+}
+
+void pta_capture_unlisten(struct pta_capture *capture, int fd)
+{
+    epoll_ctl(capture->epoll_fd, EPOLL_CTL_DEL, fd, NULL);
 }
 
 static void close_descriptor(int *fd)
@@ -209,6 +217,7 @@ static int start_locked(struct pta_capture *capture, struct pta_error *error)
         capture->reasons[source] = (struct pta_error){ 0 };
     pta_clock_open(&capture->clock, wanted != PTA_SOURCE_TIMER && check_filter(capture, NULL) == 0);
     capture->drained_tsc = pta_now_tsc();
+    capture->locked_allowance = pta_locked_allowance();
     if (wanted <= PTA_SOURCE_INTEL_PT && pta_windows_probe(capture, error) < 0)
         return -EINVAL;
     if (wanted == PTA_SOURCE_INTEL_PT ? capture->windows.available : wanted != PTA_SOURCE_TIMER)
@@ -290,14 +299,11 @@ static void describe(const struct pta_capture *capture, struct pta_capture_state
         .sees_kernel = !has_perf || !capture->sampler.attr.exclude_kernel,
         .needs_polling = !capture->all_inherit && (has_perf || capture->timer),
         .threads = capture->threads.all.count,
+        .ring_bytes = pta_locked_in_use(capture),
     };
     if (!capture->all_inherit)
         pta_array_each (thread, &capture->threads.all)
             state->unsampled_threads += !(*thread)->sampler;
-    pta_array_each (cpu, &capture->sampler.cpus)
-        state->ring_bytes += cpu->ring.size;
-    pta_array_each (window, &capture->windows.open)
-        state->ring_bytes += (*window)->ring.size + (*window)->ring.records.size;
 }
 
 void pta_capture_take(struct pta_capture *capture, bool host_ran, struct pta_batch *batch,

@@ -5,6 +5,7 @@
  * `lock`. */
 #pragma once
 
+#include "agent/capture/locked_memory.h"
 #include "agent/capture/sampler.h"
 #include "agent/capture/threads.h"
 #include "agent/capture/windows.h"
@@ -36,7 +37,7 @@ struct pta_capture {
     struct pta_error reasons[PTA_SOURCE_COUNT]; /* why a source is not used, or not for all */
 
     struct pta_batch batch;
-    size_t batch_limit;
+    size_t batch_limit, locked_allowance;
     uint64_t drained_tsc;
 
     bool needs_scan;    /* records that tell of threads may have been missed */
@@ -92,6 +93,8 @@ static inline bool pta_capture_is_behind(const struct pta_capture *capture)
 /* Starts the capture thread, if the source hasn't needed it. Fails where perf events are unsafe. */
 int pta_capture_need_thread(struct pta_capture *capture, struct pta_error *error);
 void pta_capture_wake_thread(struct pta_capture *capture);
+/* Before a thread's ring is unmapped, which would otherwise look like that thread's end. */
+void pta_capture_unlisten(struct pta_capture *capture, int fd);
 /* While something is watched, Intel PT records every thread without pause. */
 void pta_capture_trace_for_watches(struct pta_capture *capture, bool on);
 /* Drains every ring into the batch, and starts and ends windows. */

@@ -49,7 +49,7 @@ static int apply(struct pta_capture *capture, struct pta_thread *only,
     if (needs_pt) {
         struct pta_pt_setup setup;
         int result = pta_pt_pmu_configure(&capture->windows.pmu, &plan->trace, &setup, error);
-        if (result == 0 && plan->filter && !capture->windows.pmu.address_ranges)
+        if (result == 0 && plan->filter.end && !capture->windows.pmu.address_ranges)
             result = pta_fail(error, EOPNOTSUPP, "trace without a filter",
                               "this CPU has no address filters");
         if (result == 0 && (tried = only ? only : any_traceable(threads)))

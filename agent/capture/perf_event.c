@@ -7,6 +7,7 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include "agent/capture/sysfs.h"
@@ -71,6 +72,13 @@ int pta_perf_explain_mmap(int code, size_t bytes, struct pta_error *error)
                         bytes >> 10, (size_t)limit.rlim_cur >> 10);
     return pta_fail(error, code, "free some memory, or lower PTAGENT_BUFFER",
                     "can't map a ring of %zu KiB: %s", bytes >> 10, pta_errno_text(code));
+}
+
+bool pta_clock_events_can_be_limited(void)
+{
+    struct utsname system;
+    return uname(&system) == 0 && strncmp(system.release, "6.16", 4) != 0 &&
+           strncmp(system.release, "6.17", 4) != 0;
 }
 
 size_t pta_descriptor_limit(void)

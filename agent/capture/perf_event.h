@@ -20,6 +20,9 @@ int pta_perf_open(struct perf_event_attr *attr, pid_t tid, int cpu, int group, c
 /* Explains a failed mapping of `bytes` of ring, and returns -code. */
 int pta_perf_explain_mmap(int code, size_t bytes, struct pta_error *error);
 
+/* Whether a clock event may be told to stop after a number of samples. Some releases of Linux 6.16
+ * and 6.17 deadlock the machine when it does. */
+bool pta_clock_events_can_be_limited(void);
 /* The host's RLIMIT_NOFILE, which also bounds our own table. */
 size_t pta_descriptor_limit(void);
 

@@ -1,6 +1,7 @@
 #include "agent/capture/pt_ring.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -60,7 +61,7 @@ static void open_anchor(struct pta_pt_ring *ring, pid_t tid, const struct perf_e
         .config = PERF_COUNT_SW_CPU_CLOCK,
         /* A busy thread writes up to a byte a nanosecond. */
         .sample_period =
-            pta_min(pta_max(ring->size / 8, 10 * PTA_MICROSECOND), 100 * PTA_MICROSECOND),
+            pta_min(pta_max(ring->size / 8, 20 * PTA_MICROSECOND), 100 * PTA_MICROSECOND),
         .sample_type = sample->sample_type,
         .sample_regs_user = sample->sample_regs_user,
         .sample_stack_user = sample->sample_stack_user,
@@ -73,18 +74,23 @@ static void open_anchor(struct pta_pt_ring *ring, pid_t tid, const struct perf_e
         .clockid = sample->clockid,
     };
     ring->anchor_fd = pta_perf_open(&attr, tid, -1, ring->fd, "an anchor", NULL);
-    if (ring->anchor_fd >= 0 && ioctl(ring->anchor_fd, PERF_EVENT_IOC_SET_OUTPUT, ring->fd) == 0)
-        pta_pt_ring_arm_anchor(ring);
-    else
-        ring->anchor_armed = true; /* and so never again */
+    if (ring->anchor_fd >= 0 && ioctl(ring->anchor_fd, PERF_EVENT_IOC_SET_OUTPUT, ring->fd) != 0) {
+        close(ring->anchor_fd);
+        ring->anchor_fd = -1;
+    }
+    ring->anchor = pta_clock_events_can_be_limited() ? PTA_ANCHOR_SPENT : PTA_ANCHOR_PARKED;
+    pta_pt_ring_arm_anchor(ring);
 }
 
 static int start(struct pta_pt_ring *ring, pid_t tid, const struct pta_pt_ring_options *options,
                  struct pta_error *error)
 {
-    if (options->filter && ioctl(ring->fd, PERF_EVENT_IOC_SET_FILTER, options->filter) != 0)
-        return pta_fail(error, errno, "trace without the filter",
-                        "the kernel refused the address filter '%s': %s", options->filter,
+    char filter[64];
+    snprintf(filter, sizeof filter, "filter 0x%lx/0x%lx", options->filter.start,
+             options->filter.end - options->filter.start);
+    if (options->filter.end && ioctl(ring->fd, PERF_EVENT_IOC_SET_FILTER, filter) != 0)
+        return pta_fail(error, errno, "use Linux 5.18 or later, or trace without the filter",
+                        "the kernel refused the address filter '%s': %s", filter,
                         pta_errno_text(errno));
     open_anchor(ring, tid, options->sample);
     ring->start_cpu_ns = pta_clock_ns(pta_thread_clock(tid));
@@ -113,8 +119,22 @@ int pta_pt_ring_open(struct pta_pt_ring *ring, pid_t tid, const struct pta_pt_ri
 
 void pta_pt_ring_arm_anchor(struct pta_pt_ring *ring)
 {
-    if (!ring->anchor_armed)
-        ring->anchor_armed = ioctl(ring->anchor_fd, PERF_EVENT_IOC_REFRESH, 1) == 0;
+    /* A parked one has its sample still to give, or never had a limit. */
+    if (ring->anchor == PTA_ANCHOR_SPENT)
+        ioctl(ring->anchor_fd, PERF_EVENT_IOC_REFRESH, 1);
+    else if (ring->anchor == PTA_ANCHOR_PARKED)
+        ioctl(ring->anchor_fd, PERF_EVENT_IOC_ENABLE, 0);
+    ring->anchor = PTA_ANCHOR_ARMED;
+}
+
+void pta_pt_ring_disarm_anchor(struct pta_pt_ring *ring, bool has_fired)
+{
+    if (has_fired && pta_clock_events_can_be_limited()) {
+        ring->anchor = PTA_ANCHOR_SPENT;
+    } else if (ring->anchor == PTA_ANCHOR_ARMED) {
+        ioctl(ring->anchor_fd, PERF_EVENT_IOC_DISABLE, 0);
+        ring->anchor = PTA_ANCHOR_PARKED;
+    }
 }
 
 void pta_pt_ring_stop(struct pta_pt_ring *ring)
@@ -143,11 +163,13 @@ size_t pta_pt_ring_unread(struct pta_pt_ring *ring, bool *lapped)
 
 bool pta_pt_ring_take(struct pta_pt_ring *ring, void *to, size_t size)
 {
-    uint64_t old_tail = ring->tail;
-    if (to)
-        pta_copy_circular(to, ring->aux, ring->size, old_tail, size);
+    /* The driver places its stop by whole pages, and a tail inside a page can misplace it by a lap.
+     */
+    const uint64_t page_start = ~(uint64_t)(PTA_PAGE_SIZE - 1);
+    uint64_t old_tail = ring->tail & page_start;
+    pta_copy_circular(to, ring->aux, ring->size, ring->tail, size);
     ring->tail += size;
-    __atomic_store_n(&ring->records.page->aux_tail, ring->tail, __ATOMIC_SEQ_CST);
+    __atomic_store_n(&ring->records.page->aux_tail, ring->tail & page_start, __ATOMIC_SEQ_CST);
     /* Read after the store: until then the kernel judged the space by the old tail. */
     return head_of(ring) - old_tail < ring->size - ring->size / 4;
 }

@@ -17,7 +17,6 @@ void pta_capture_sample(struct pta_capture *capture, struct pta_thread *thread,
         batch->totals[PTA_TOTAL_DROPPED_SAMPLES]++;
         return;
     }
-    item->window = thread->window ? thread->window->number : 0;
     pta_batch_add(batch, item);
 }
 

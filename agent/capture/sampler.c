@@ -5,6 +5,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "agent/capture/locked_memory.h"
 #include "decode/base/now.h"
 
 /* Enough to reach the thread's entry in nearly every sample of ordinary programs. */
@@ -101,7 +102,8 @@ int pta_sampler_open(struct pta_sampler *sampler, const struct pta_clock *clock,
 {
     *sampler = (struct pta_sampler){ .clock = clock, .scratch = malloc(64 * PTA_KIB) };
     size_t size = LARGEST_RING;
-    while (size > 4 * STACK_COPY && size * (size_t)cpu_count > ALL_RINGS)
+    while (size > 4 * STACK_COPY &&
+           size * (size_t)cpu_count > pta_min(ALL_RINGS, pta_locked_allowance() / 2))
         size /= 2;
     int result = sampler->scratch ? 0 : pta_fail_memory(error);
     while (result == 0 &&

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "agent/capture/sysfs.h"
+#include "agent/capture/windows.h"
 #include "decode/base/now.h"
 #include "decode/base/units.h"
 
@@ -115,5 +116,6 @@ struct pta_item *pta_thread_sample_item(const struct pta_thread *thread,
     item->sample.snapshot = *snapshot;
     item->sample.snapshot.stack = item->data;
     item->sample.cpu_ns = cpu_ns;
+    item->window = thread->window ? thread->window->number : 0;
     return item;
 }

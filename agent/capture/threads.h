@@ -23,7 +23,7 @@ struct pta_thread_plan {
     } choice;
     enum pta_trace_mode mode;
     struct pta_trace_settings trace;
-    const char *filter; /* for the kernel, or NULL; a text in the catalog */
+    struct pta_pt_filter filter;
 };
 
 struct pta_thread {

@@ -4,6 +4,9 @@
 #include "agent/capture/capture.h"
 #include "decode/base/now.h"
 
+/* Of the thread's CPU time, all spent in the kernel. */
+#define ANCHOR_PATIENCE_NS (5 * PTA_MILLISECOND)
+
 /* Whether a thread that has written a ring's worth may go on. */
 static bool earns_another_turn(struct pta_capture *capture, const struct pta_open_window *window,
                                uint64_t now)
@@ -56,6 +59,19 @@ static void cut_short(struct pta_open_window *window)
     window->ending = window->closing->cut_short = window->thread->running = true;
 }
 
+/* The kernel may go on after a break, but those bytes don't continue the ones before it. */
+static void note_bytes(const struct pta_capture *capture, struct pta_open_window *window,
+                       const struct pta_perf_record *record)
+{
+    if (window->full_tsc ||
+        !(record->aux.flags & (PERF_AUX_FLAG_TRUNCATED | PERF_AUX_FLAG_PARTIAL)))
+        return;
+    cut_short(window);
+    window->full_tsc = pta_clock_record_tsc(&capture->clock, record->time);
+    window->end_offset =
+        record->aux.offset + (record->aux.flags & PERF_AUX_FLAG_PARTIAL ? 0 : record->aux.size);
+}
+
 static void read_records(struct pta_capture *capture, struct pta_open_window *window)
 {
     struct pta_ring *ring = &window->ring.records;
@@ -67,13 +83,14 @@ static void read_records(struct pta_capture *capture, struct pta_open_window *wi
         struct pta_perf_record record;
         if (pta_perf_record_parse(&capture->sampler.layout, header, header->size, &record) < 0)
             continue;
-        if (record.type == PERF_RECORD_AUX &&
-            record.aux.flags & (PERF_AUX_FLAG_TRUNCATED | PERF_AUX_FLAG_PARTIAL)) {
-            cut_short(window);
-            window->full_tsc = pta_clock_record_tsc(&capture->clock, record.time);
+        if (record.type == PERF_RECORD_AUX && !window->ring.overwrite)
+            note_bytes(capture, window, &record);
+        if (record.type == PERF_RECORD_SAMPLE || record.type == PERF_RECORD_LOST) {
+            pta_pt_ring_disarm_anchor(&window->ring, true);
+            window->anchor_wait_ns = 0;
+            /* A ring that is wanted is ended before it can overwrite its anchor. */
+            window->end_at_ns = pta_min(window->end_at_ns, 1);
         }
-        if (record.type == PERF_RECORD_SAMPLE || record.type == PERF_RECORD_LOST)
-            window->ring.anchor_armed = false;
         if (record.type == PERF_RECORD_SAMPLE && record.sample.has_snapshot) {
             record.sample.snapshot.tsc = pta_clock_record_tsc(&capture->clock, record.time);
             pta_capture_sample(capture, window->thread, &record.sample.snapshot, 0);
@@ -106,6 +123,7 @@ static bool queue_bytes(struct pta_capture *capture, struct pta_open_window *win
     if (!item) {
         capture->batch.totals[PTA_TOTAL_DROPPED_WINDOWS]++;
         cut_short(window);
+        window->closing->tsc = window->read_tsc;
         return false;
     }
     if (!pta_pt_ring_take(&window->ring, item->data, window->unread) && !window->stopped)
@@ -113,7 +131,13 @@ static bool queue_bytes(struct pta_capture *capture, struct pta_open_window *win
     item->window = window->number;
     item->trace.lapped = window->lapped;
     item->trace.cpu_ns = traced_cpu_ns(capture, window);
+    item->trace.config = window->decoding;
     pta_batch_add(&capture->batch, item);
+    window->anchor_wait_ns += window->ring.anchor == PTA_ANCHOR_ARMED ? item->trace.cpu_ns : 0;
+    if (window->anchor_wait_ns > ANCHOR_PATIENCE_NS) {
+        pta_pt_ring_disarm_anchor(&window->ring, false);
+        window->anchor_wait_ns = 0;
+    }
     return true;
 }
 
@@ -122,6 +146,9 @@ static void finish(struct pta_capture *capture, size_t index, uint64_t now)
     struct pta_windows *windows = &capture->windows;
     struct pta_open_window *window = windows->open.items[index];
     windows->open.items[index] = windows->open.items[--windows->open.count];
+    pta_capture_unlisten(capture, window->ring.fd);
+    /* A ring that was frozen, and not taken for another thread, is due again at once. */
+    window->thread->running |= window->ring.overwrite && !window->is_evicted;
     pta_pt_ring_close(&window->ring);
     memcpy(window->closing->thread_name, window->thread->name, PTA_THREAD_NAME_SIZE);
     pta_batch_add(&capture->batch, window->closing);
@@ -143,10 +170,13 @@ void pta_windows_drain(struct pta_capture *capture)
         for (size_t i = windows->open.count; i-- > 0;) {
             struct pta_open_window *window = windows->open.items[i];
             read_records(capture, window);
+            if (window->full_tsc)
+                window->unread =
+                    pta_min(window->unread, pta_since(window->end_offset, window->ring.tail));
             if ((window->unread && !queue_bytes(capture, window)) || window->stopped)
                 finish(capture, i, now);
             else
-                again |= window->ending || window->thread->ended;
+                again |= window->ending || window->thread->ended || window->end_at_ns == 1;
         }
     }
 }

@@ -1,16 +1,12 @@
 #include "agent/capture/windows.h"
 
 #include <errno.h>
-#include <sys/epoll.h>
+#include <string.h>
 
 #include "agent/capture/capture.h"
 #include "decode/base/now.h"
 
-/* A burst is large enough that opening it costs little beside decoding it. */
-#define WINDOW_RING (512 * PTA_KIB)
-#define CONTINUOUS_RING (2 * PTA_MIB)
-#define ALL_CONTINUOUS_RINGS (16 * PTA_MIB)
-#define SMALLEST_RING (32 * PTA_KIB)
+#define FRESH_BYTES PTA_MIB
 #define MAX_OPEN 64
 /* Opening and closing a window costs about as much as decoding this many bytes. */
 #define OPENING_COST ((int64_t)(64 * PTA_KIB))
@@ -38,90 +34,6 @@ int pta_windows_probe(struct pta_capture *capture, struct pta_error *error)
     return result == -EINVAL ? result : 0;
 }
 
-static size_t ring_size(const struct pta_capture *capture, const struct pta_thread *thread)
-{
-    if (thread->plan.trace.buffer_bytes)
-        return thread->plan.trace.buffer_bytes;
-    bool is_continuous = pta_windows_mode(&capture->windows, thread) == PTA_MODE_CONTINUOUS;
-    size_t size = is_continuous ? CONTINUOUS_RING : WINDOW_RING;
-    while (size > capture->batch_limit / 4 ||
-           (size > WINDOW_RING / 2 && is_continuous &&
-            size * capture->threads.all.count > ALL_CONTINUOUS_RINGS))
-        size /= 2;
-    return pta_max(size >> capture->windows.shrink, SMALLEST_RING);
-}
-
-/* A fitted ring shrinks until locked memory allows it, if it has no other to wait for. */
-static int open_ring(struct pta_capture *capture, struct pta_open_window *window,
-                     const struct pta_pt_setup *setup, struct pta_error *error)
-{
-    struct pta_windows *windows = &capture->windows;
-    const struct pta_thread *thread = window->thread;
-    struct pta_pt_ring_options options = { .setup = setup,
-                                           .sample = &capture->sampler.attr,
-                                           .size = ring_size(capture, thread),
-                                           .filter = thread->plan.filter,
-                                           .overwrite = pta_windows_mode(windows, thread) ==
-                                                        PTA_MODE_CONTINUOUS };
-    int result;
-    while ((result = pta_pt_ring_open(&window->ring, thread->tid, &options, error)) == -ENOSPC &&
-           !thread->plan.trace.buffer_bytes && options.size > SMALLEST_RING &&
-           (options.overwrite || !windows->open.count)) {
-        options.size /= 2;
-        windows->shrink += !options.overwrite;
-    }
-    struct epoll_event event = { .events = EPOLLIN, .data.u64 = (uint64_t)thread->tid };
-    if (result == 0 && epoll_ctl(capture->epoll_fd, EPOLL_CTL_ADD, window->ring.fd, &event) != 0) {
-        pta_pt_ring_close(&window->ring);
-        return pta_fail_memory(error);
-    }
-    return result;
-}
-
-int pta_window_open(struct pta_capture *capture, struct pta_thread *thread, struct pta_error *error)
-{
-    struct pta_windows *windows = &capture->windows;
-    struct pta_pt_setup setup;
-    int result = pta_pt_pmu_configure(&windows->pmu, &thread->plan.trace, &setup, error);
-    if (result < 0)
-        return result;
-    if (!thread->name_read_tsc)
-        pta_threads_rename(&capture->threads, thread, NULL);
-    struct pta_open_window *window = calloc(1, sizeof *window);
-    struct pta_item *opening = pta_thread_item(thread, PTA_ITEM_WINDOW_OPEN, 0, 0);
-    struct pta_item *closing = pta_thread_item(thread, PTA_ITEM_WINDOW_CLOSE, 0, 0);
-    if (window && opening && closing &&
-        pta_array_reserve(&windows->open, windows->open.count + 1)) {
-        window->thread = thread;
-        result = open_ring(capture, window, &setup, error);
-    } else {
-        pta_fail_memory(error);
-        result = -ENOMEM;
-    }
-    if (result < 0) {
-        free(window);
-        free(opening);
-        free(closing);
-        return result;
-    }
-    window->number = opening->window = closing->window = ++windows->last_number;
-    thread->config = setup.config;
-    thread->ring_bytes = window->ring.size;
-    window->closing = closing;
-    window->opened_ns = window->turn_start_ns = pta_now_ns();
-    opening->config = setup.decoding;
-    opening->config.filtered = thread->plan.filter;
-    window->cpu_ns = window->ring.start_cpu_ns;
-    window->read_tsc = opening->config.reference_tsc = window->ring.start_tsc;
-    opening->tsc = closing->tsc = pta_now_tsc();
-    opening->config.tsc_hz = capture->clock.timebase.tsc_hz;
-    pta_batch_add(&capture->batch, opening);
-    windows->open.items[windows->open.count++] = thread->window = window;
-    windows->available = windows->working = thread->had_window = true;
-    thread->running = false;
-    return 0;
-}
-
 static void note_failure(struct pta_capture *capture, struct pta_thread *thread, int result,
                          const struct pta_error *error, uint64_t now)
 {
@@ -131,8 +43,7 @@ static void note_failure(struct pta_capture *capture, struct pta_thread *thread,
         return;
     }
     capture->reasons[PTA_SOURCE_INTEL_PT] = *error;
-    if ((result == -ENOSPC || result == -EMFILE) && windows->open.count &&
-        pta_windows_mode(windows, thread) == PTA_MODE_WINDOWS) {
+    if ((result == -ENOSPC || result == -EMFILE) && windows->open.count) {
         /* The rings there are get passed around. */
         windows->max_open = windows->open.count;
         windows->refit_ns = now + 12 * RETRY_NS;
@@ -158,17 +69,19 @@ static void try_to_open(struct pta_capture *capture, struct pta_thread *thread, 
         capture->reasons[PTA_SOURCE_INTEL_PT] = (struct pta_error){ 0 };
 }
 
+/* io_uring's threads never leave the kernel, so they have nothing to trace. */
 static bool is_waiting(const struct pta_windows *windows, const struct pta_thread *thread,
                        enum pta_trace_mode mode, uint64_t now)
 {
     return !thread->window && thread->selected && !thread->ended &&
            pta_windows_mode(windows, thread) == mode && thread->sampler == PTA_SOURCE_PERF &&
-           now >= thread->retry_ns;
+           now >= thread->retry_ns && strncmp(thread->name, "iou-", 4) != 0;
 }
 
 /* The longest waiting. Where rings are short, an idle thread gets only a first try at a free one.
  */
-static struct pta_thread *next_in_line(struct pta_capture *capture, uint64_t now)
+static struct pta_thread *next_in_line(struct pta_capture *capture, enum pta_trace_mode mode,
+                                       uint64_t now)
 {
     struct pta_windows *windows = &capture->windows;
     bool plenty = capture->threads.all.count <= windows->max_open;
@@ -177,7 +90,7 @@ static struct pta_thread *next_in_line(struct pta_capture *capture, uint64_t now
     windows->contended = false;
     pta_array_each (entry, &capture->threads.all) {
         struct pta_thread *thread = *entry;
-        if (!is_waiting(windows, thread, PTA_MODE_WINDOWS, now) ||
+        if (!is_waiting(windows, thread, mode, now) ||
             !(thread->running || plenty || (has_free && !thread->had_window)))
             continue;
         windows->contended |= thread->running;
@@ -187,17 +100,54 @@ static struct pta_thread *next_in_line(struct pta_capture *capture, uint64_t now
     return next;
 }
 
+/* An overwriting ring is taken only from a thread that has stayed idle for a whole tenure. */
+static bool may_take_from(struct pta_open_window *window, uint64_t now)
+{
+    struct pta_thread *thread = window->thread;
+    if (pta_since(now, window->opened_ns) < SHORTEST_TENURE_NS)
+        return false;
+    if (!window->ring.overwrite || !(thread->running || pta_lookout_is_in_call(thread->lookout)))
+        return true;
+    thread->running = false;
+    window->opened_ns = now;
+    return false;
+}
+
 static bool free_a_ring(struct pta_capture *capture, uint64_t now)
 {
     struct pta_open_window *oldest = NULL;
     pta_array_each (window, &capture->windows.open)
-        if (!(*window)->ring.overwrite && (!oldest || (*window)->opened_ns < oldest->opened_ns))
+        if (may_take_from(*window, now) && (!oldest || (*window)->opened_ns < oldest->opened_ns))
             oldest = *window;
-    if (!oldest || pta_since(now, oldest->opened_ns) < SHORTEST_TENURE_NS)
+    if (!oldest)
         return false;
-    oldest->ending = true;
+    oldest->ending = oldest->is_evicted = true;
     pta_windows_drain(capture);
     return true;
+}
+
+static void deal_to(struct pta_capture *capture, enum pta_trace_mode mode, uint64_t now)
+{
+    struct pta_windows *windows = &capture->windows;
+    for (struct pta_thread *thread;
+         windows->available && (thread = next_in_line(capture, mode, now));) {
+        if (mode == PTA_MODE_WINDOWS && (windows->credit <= 0 || pta_capture_is_behind(capture)))
+            return;
+        if (windows->open.count >= windows->max_open) {
+            if (!free_a_ring(capture, now))
+                return;
+            continue;
+        }
+        if (!thread->name_read_tsc) {
+            pta_threads_rename(&capture->threads, thread, NULL);
+            continue;
+        }
+        if (mode == PTA_MODE_WINDOWS)
+            windows->credit -=
+                OPENING_COST +
+                (thread->running ? (int64_t)pta_window_ring_size(capture, thread) : 0);
+        try_to_open(capture, thread, now);
+    }
 }
 
 void pta_windows_deal(struct pta_capture *capture)
@@ -208,26 +158,13 @@ void pta_windows_deal(struct pta_capture *capture)
     uint64_t now = pta_now_ns();
     if (now >= windows->refit_ns)
         windows->max_open = windows->most_open;
-    pta_array_each (thread, &capture->threads.all)
-        if (windows->available && windows->open.count < windows->most_open &&
-            is_waiting(windows, *thread, PTA_MODE_CONTINUOUS, now))
-            try_to_open(capture, *thread, now);
-
-    for (struct pta_thread *thread; windows->available && (thread = next_in_line(capture, now)) &&
-                                    windows->credit > 0 && !pta_capture_is_behind(capture);) {
-        if (windows->open.count >= windows->max_open) {
-            if (!free_a_ring(capture, now))
-                return;
-            continue;
-        }
-        windows->credit -=
-            OPENING_COST + (thread->running ? (int64_t)ring_size(capture, thread) : 0);
-        try_to_open(capture, thread, now);
-    }
+    deal_to(capture, PTA_MODE_CONTINUOUS, now);
+    deal_to(capture, PTA_MODE_WINDOWS, now);
 }
 
 void pta_windows_deal_first(struct pta_capture *capture)
 {
+    capture->windows.refit_ns = 0;
     capture->windows.credit = MAX_OPEN * OPENING_COST;
     pta_windows_deal(capture);
     capture->windows.credit = 0;
@@ -260,7 +197,7 @@ uint64_t pta_capture_freshen(struct pta_capture *capture, pid_t tid, int64_t tra
                 window->end_at_ns = now + (wait = PTA_MILLISECOND);
             }
         }
-        windows->credit = (int64_t)pta_min((uint64_t)trace_bytes, 2 * WINDOW_RING);
+        windows->credit = (int64_t)pta_min((uint64_t)trace_bytes, FRESH_BYTES);
         pta_windows_deal(capture);
     }
     wait = windows->last_number != before ? FRESH_WINDOW_NS : wait;

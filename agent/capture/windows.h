@@ -16,13 +16,16 @@ struct pta_open_window {
     uint64_t number;
     struct pta_item *closing; /* made beforehand, so that ending can't fail */
     uint64_t turn_bytes, turn_start_ns, opened_ns;
-    uint64_t end_at_ns; /* 0 for no set time */
-    uint64_t cpu_ns;    /* the thread's CPU clock at the last bytes read, */
-    uint64_t read_tsc;  /* and when that was */
-    uint64_t full_tsc;  /* when the ring filled and stopped itself; 0 if it hasn't */
+    uint64_t end_at_ns;  /* 0 for no set time */
+    uint64_t cpu_ns;     /* the thread's CPU clock at the last bytes read, */
+    uint64_t read_tsc;   /* and when that was */
+    uint64_t full_tsc;   /* when the ring filled and stopped itself; 0 if it hasn't */
+    uint64_t end_offset; /* and where */
+    uint64_t anchor_wait_ns;
+    struct pta_pt_config decoding;
     size_t unread;
     bool lapped;
-    bool ending, stopped;
+    bool ending, stopped, is_evicted;
 };
 
 struct pta_windows {
@@ -58,6 +61,7 @@ void pta_windows_deal_first(struct pta_capture *capture);
 void pta_windows_end_all(struct pta_capture *capture);
 bool pta_windows_any_continuous(const struct pta_capture *capture);
 
+size_t pta_window_ring_size(const struct pta_capture *capture, const struct pta_thread *thread);
 /* Opens one at once, whatever the credit. The thread must have none. */
 int pta_window_open(struct pta_capture *capture, struct pta_thread *thread,
                     struct pta_error *error);

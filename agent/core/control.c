@@ -59,7 +59,7 @@ static int read_plan(struct pta_core *core, const json_t *parameters, struct pta
     text = json_string_value(json_object_get(parameters, "filter"));
     if (text) {
         pta_core_read_mappings(core);
-        if (!(plan->filter = pta_filter_for(core->store.space, &core->store.catalog, text, error)))
+        if (pta_filter_for(core->store.space, text, &plan->filter, error) < 0)
             return -EINVAL;
     }
     return given || text || mode != PTA_MODE_WINDOWS;

@@ -215,7 +215,7 @@ void pta_core_slice(struct pta_core *core)
 
     pta_family_publish(core->family, slice, &core->readings);
     pta_readings_clear(&core->readings);
-    pta_store_fit(store);
+    pta_store_fit(store, pta_captures_oldest_tsc(&core->watches.captures));
     core->is_slicing = false;
 }
 

@@ -51,7 +51,10 @@ static void add_thread_trace(json_t *to, const struct pta_capture *capture,
     json_object_set_new(to, "config", hex(thread->config));
     json_object_set_new(
         to, "mode", json_string(pta_trace_mode_names[pta_windows_mode(&capture->windows, thread)]));
-    json_object_set_new(to, "filter", text_or_null(thread->plan.filter ? thread->plan.filter : ""));
+    const struct pta_pt_filter *filter = &thread->plan.filter;
+    json_object_set_new(to, "filter",
+                        filter->end ? json_pack("[oo]", hex(filter->start), hex(filter->end))
+                                    : json_null());
 }
 
 json_t *pta_thread_status(struct pta_core *core, struct pta_thread *thread)

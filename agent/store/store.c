@@ -15,6 +15,7 @@ enum {
     SAMPLES_SHARE = 32,
 };
 
+#define WINDOW_MINUTES 30
 #define MAX_ADDRESSES 384
 #define MAX_INLINED 32
 
@@ -68,12 +69,25 @@ bool pta_store_lacks_mapping(struct pta_store *store, const struct pta_batch *ba
     return false;
 }
 
+/* It never forgets. Once full, it gets a frame per function and not per address, and no new names
+ * of threads. */
+static bool is_catalog_full(const struct pta_store *store)
+{
+    return pta_catalog_size(&store->catalog) > store->memory_bytes / CATALOG_SHARE;
+}
+
+static uint32_t thread_name_of(struct pta_store *store, const char *name)
+{
+    bool is_known = pta_pool_find(&store->catalog.texts, name, strlen(name));
+    return pta_catalog_add_text(&store->catalog,
+                                is_known || !is_catalog_full(store) ? name : "[other]");
+}
+
 /* Fills `frames` from its end, and returns the index of the outermost. */
 static size_t name_frames(struct pta_store *store, const struct pta_anchor *stack,
                           uint32_t frames[PTA_MAX_STACK_DEPTH], bool *complete)
 {
-    /* The catalog never forgets, so a full one gets a frame per function and not per address. */
-    bool by_function = pta_catalog_size(&store->catalog) > store->memory_bytes / CATALOG_SHARE;
+    bool by_function = is_catalog_full(store);
     size_t first = PTA_MAX_STACK_DEPTH;
     for (uint32_t i = 0; i < stack->count; i++) {
         uint64_t address = stack->addresses[i];
@@ -101,8 +115,7 @@ static void add_to_profile(struct pta_store *store, const struct pta_item *item,
     uint32_t frames[PTA_MAX_STACK_DEPTH];
     bool complete = unwound->complete;
     size_t first = name_frames(store, unwound, frames, &complete);
-    struct pta_stack stack = { .thread_name =
-                                   pta_catalog_add_text(&store->catalog, item->thread_name),
+    struct pta_stack stack = { .thread_name = thread_name_of(store, item->thread_name),
                                .depth = (uint32_t)(PTA_MAX_STACK_DEPTH - first),
                                .frames = frames + first,
                                .samples = 1,
@@ -188,16 +201,18 @@ void pta_store_collect(struct pta_store *store)
         pta_decoder_collect(store->windows.decoder, &store->current);
 }
 
-void pta_store_fit(struct pta_store *store)
+void pta_store_fit(struct pta_store *store, uint64_t needed_tsc)
 {
     store->current.totals[PTA_TOTAL_EVICTIONS] +=
         pta_history_fit(&store->history) +
         pta_window_log_fit(&store->windows, store->memory_bytes / WINDOWS_SHARE * 9 / 8);
-    /* Answers under way may hold older windows than the log does, so allow them a minute. */
     const struct pta_report *total = &store->history.total;
+    uint64_t minute = 60 * total->origin.timebase.tsc_hz;
+    uint64_t oldest =
+        pta_window_log_expire(&store->windows, pta_since(total->to_tsc, WINDOW_MINUTES * minute));
+    /* Answers under way may hold older windows than the log does, so allow them a minute. */
     pta_space_forget(store->space,
-                     pta_since(pta_window_log_oldest_tsc(&store->windows, total->to_tsc),
-                               60 * total->origin.timebase.tsc_hz));
+                     pta_since(pta_min(pta_min(oldest, total->to_tsc), needed_tsc), minute));
 }
 
 void pta_store_shed(struct pta_store *store)

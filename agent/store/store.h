@@ -34,7 +34,7 @@ void pta_store_add(struct pta_store *store, const struct pta_item *item);
 void pta_store_add_unsampled(struct pta_store *store, const char *label, uint64_t cpu_ns);
 /* Brings the decoder's figures into `current`. */
 void pta_store_collect(struct pta_store *store);
-/* Drops what has outgrown its share. */
-void pta_store_fit(struct pta_store *store);
+/* Drops what has outgrown its share. Mappings are kept back to `needed_tsc`. */
+void pta_store_fit(struct pta_store *store, uint64_t needed_tsc);
 /* Frees what can best be spared, when the heap as a whole is nearly full. */
 void pta_store_shed(struct pta_store *store);

@@ -92,23 +92,26 @@ static void remove_entry(struct pta_window_log *log, struct pta_window_entry *en
     memmove(entry, entry + 1, after * sizeof *entry);
 }
 
-static bool open_window(struct pta_window_log *log, const struct pta_item *item)
+/* Also for the bytes of a window whose entry was lost for want of memory. */
+static struct pta_window_entry *open_window(struct pta_window_log *log, const struct pta_item *item)
 {
     struct pta_kept_window *kept = malloc(sizeof *kept);
     struct pta_window_entry *entry = kept ? pta_array_push(&log->entries) : NULL;
     if (!entry) {
         free(kept);
-        return false;
+        return NULL;
     }
+    bool is_new = item->kind == PTA_ITEM_WINDOW_OPEN;
     *kept = (struct pta_kept_window){ .users = 1,
                                       .number = item->window,
                                       .tid = item->tid,
-                                      .config = item->config,
+                                      .config = is_new ? item->config : item->trace.config,
+                                      .lost_start = !is_new,
                                       .open_tsc = item->tsc,
                                       .end_tsc = item->tsc };
     memcpy(kept->thread_name, item->thread_name, sizeof kept->thread_name);
     *entry = (struct pta_window_entry){ .kept = kept, .is_open = true };
-    return true;
+    return entry;
 }
 
 static bool decode(struct pta_window_log *log, struct pta_window_entry *entry,
@@ -145,12 +148,11 @@ static void keep_bytes(struct pta_kept_window *kept, const struct pta_item *item
 
 void pta_window_log_add(struct pta_window_log *log, const struct pta_item *item, uint64_t *totals)
 {
-    if (item->kind == PTA_ITEM_WINDOW_OPEN) {
-        totals[PTA_TOTAL_DROPPED_WINDOWS] += !open_window(log, item);
-        return;
-    }
-    struct pta_window_entry *entry = find_open(log, item->window);
-    if (!entry)
+    struct pta_window_entry *entry =
+        item->kind == PTA_ITEM_WINDOW_OPEN ? NULL : find_open(log, item->window);
+    if (!entry && item->kind != PTA_ITEM_WINDOW_CLOSE)
+        totals[PTA_TOTAL_DROPPED_WINDOWS] += !(entry = open_window(log, item));
+    if (!entry || item->kind == PTA_ITEM_WINDOW_OPEN)
         return;
     struct pta_kept_window *kept = for_writing(entry);
     if (!kept || (item->kind == PTA_ITEM_WINDOW_BYTES && !decode(log, entry, item))) {
@@ -158,6 +160,10 @@ void pta_window_log_add(struct pta_window_log *log, const struct pta_item *item,
         remove_entry(log, entry);
         return;
     }
+    /* Its thread may have slept since the window opened. */
+    if (!kept->bytes.size)
+        entry->bytes_tsc =
+            pta_max(kept->config.reference_tsc, pta_since(item->tsc, 60 * kept->config.tsc_hz));
     kept->end_tsc = item->tsc;
     memcpy(kept->thread_name, item->thread_name, sizeof kept->thread_name);
     if (item->kind == PTA_ITEM_WINDOW_BYTES)
@@ -189,6 +195,19 @@ static size_t size_of(const struct pta_kept_window *kept)
     return size;
 }
 
+/* False if an answer is reading the bytes of a window that is still open. */
+static bool evict(struct pta_window_log *log, struct pta_window_entry *entry)
+{
+    if (entry->is_open && entry->kept->users > 1)
+        return false;
+    log->forgotten_tsc = pta_max(log->forgotten_tsc, entry->kept->end_tsc);
+    if (entry->is_open)
+        forget_bytes(entry->kept);
+    else
+        remove_entry(log, entry);
+    return true;
+}
+
 unsigned pta_window_log_fit(struct pta_window_log *log, size_t bytes)
 {
     size_t size = 0;
@@ -204,18 +223,20 @@ unsigned pta_window_log_fit(struct pta_window_log *log, size_t bytes)
         if (!oldest)
             break;
         size -= size_of(oldest->kept);
-        log->forgotten_tsc = pta_max(log->forgotten_tsc, oldest->kept->end_tsc);
-        if (oldest->is_open)
-            forget_bytes(oldest->kept);
-        else
-            remove_entry(log, oldest);
+        evict(log, oldest);
     }
     return evictions;
 }
 
-uint64_t pta_window_log_oldest_tsc(const struct pta_window_log *log, uint64_t now)
+uint64_t pta_window_log_expire(struct pta_window_log *log, uint64_t tsc)
 {
-    return log->entries.count ? log->entries.items[0].kept->config.reference_tsc : now;
+    uint64_t oldest = UINT64_MAX;
+    for (size_t i = log->entries.count; i-- > 0;) {
+        struct pta_window_entry *entry = &log->entries.items[i];
+        if (entry->kept->bytes.size && (entry->bytes_tsc >= tsc || !evict(log, entry)))
+            oldest = pta_min(oldest, entry->bytes_tsc);
+    }
+    return oldest;
 }
 
 void pta_window_log_free(struct pta_window_log *log)

@@ -25,6 +25,7 @@ struct pta_window_entry {
     struct pta_kept_window *kept;
     bool is_open;
     struct pta_stream *stream; /* while it is open, from its first bytes on */
+    uint64_t bytes_tsc;        /* none of its kept bytes is older */
     uint64_t anchored_tsc;     /* the stream has the anchors up to here */
 };
 
@@ -42,8 +43,9 @@ void pta_window_log_anchor(struct pta_window_log *log, uint64_t window,
                            const struct pta_anchor *anchor);
 /* Drops the oldest trace until at most `bytes` are left. Returns how many windows lost some. */
 unsigned pta_window_log_fit(struct pta_window_log *log, size_t bytes);
-/* When the oldest trace began, or `now` if there is none. */
-uint64_t pta_window_log_oldest_tsc(const struct pta_window_log *log, uint64_t now);
+/* Drops the trace that began before `tsc`, and returns when the oldest of the rest did, or
+ * UINT64_MAX. Until then the mappings of that time are needed. */
+uint64_t pta_window_log_expire(struct pta_window_log *log, uint64_t tsc);
 void pta_window_log_free(struct pta_window_log *log);
 
 /* Valid until the caller's share is released. */

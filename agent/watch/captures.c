@@ -262,6 +262,14 @@ struct pta_cursor *pta_capture_events(const struct pta_kept_capture *capture,
     return pta_select(pta_excerpt_events(&copy, context), &span);
 }
 
+uint64_t pta_captures_oldest_tsc(const struct pta_captures *captures)
+{
+    pta_array_each (capture, &captures->all)
+        if (capture->excerpt.windows.count)
+            return capture->from_tsc;
+    return UINT64_MAX;
+}
+
 void pta_captures_free(struct pta_captures *captures)
 {
     pta_array_each (capture, &captures->all)

@@ -34,4 +34,6 @@ json_t *pta_capture_json(const struct pta_kept_capture *capture, const struct pt
 /* NULL if memory is short. */
 struct pta_cursor *pta_capture_events(const struct pta_kept_capture *capture,
                                       const struct pta_excerpt_context *context);
+/* When the oldest of their trace began, or UINT64_MAX. */
+uint64_t pta_captures_oldest_tsc(const struct pta_captures *captures);
 void pta_captures_free(struct pta_captures *captures);

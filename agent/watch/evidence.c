@@ -102,7 +102,7 @@ static void ask_for_samples(struct pta_capture *capture, struct pta_lookout *loo
     attr.sample_stack_user = STACK_COPY;
     attr.exclude_kernel =
         !pta_sampler_is_open(&capture->sampler) || capture->sampler.attr.exclude_kernel;
-    if (!count || sampler->left ||
+    if (!count || sampler->left || !pta_clock_events_can_be_limited() ||
         (sampler->fd < 0 &&
          pta_breakpoint_open(&capture->watcher, lookout, sampler, &attr, NULL) < 0))
         return;
@@ -182,12 +182,13 @@ bool pta_evidence_hand_over(struct pta_capture *capture, struct pta_thread *thre
     item->size =
         lookout ? copy_waits(lookout, trigger, (void *)item->data) * sizeof *lookout->waits : 0;
 
-    if (thread->window && thread->window->ring.overwrite)
-        thread->window->ending = true;
-    pta_windows_drain(capture);
+    /* Before the trace, which they also anchor. */
     for (struct pta_item *sample;
          lookout && (sample = take_evidence(&capture->watcher, lookout, trigger->end_tsc));)
         pta_batch_add(&capture->batch, sample);
+    if (thread->window && thread->window->ring.overwrite)
+        thread->window->ending = true;
+    pta_windows_drain(capture);
     pta_batch_add(&capture->batch, item);
     pta_windows_deal(capture);
     pta_bell_ring(&capture->link->bell);

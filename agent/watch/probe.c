@@ -122,6 +122,7 @@ static void on_entry(struct pta_capture *capture, struct pta_lookout *lookout, s
     if (!pta_matcher_enter(&probe->matcher, (struct pta_hit){ snapshot->registers[PTA_RSP], tsc }))
         return;
     probe->entries++;
+    lookout->thread->running = true;
     probe->crowded_entries += pta_ticks_to_ns(&capture->clock.timebase, tsc - probe->entry_tsc) <
                               CROWDED_HITS * pta_watcher_hit_ns(&capture->watcher);
     probe->entry_tsc = tsc;

@@ -99,6 +99,7 @@ static void close_lookout(struct pta_capture *capture, struct pta_lookout *looko
         pta_probe_close(watcher, &lookout->probes[i]);
     pta_breakpoint_close(watcher, &lookout->sampler);
     pta_evidence_drop(watcher, lookout, UINT64_MAX);
+    pta_capture_unlisten(capture, lookout->fd);
     pta_ring_unmap(&lookout->ring);
     if (lookout->fd >= 0) {
         close(lookout->fd);
@@ -131,9 +132,10 @@ static int open_ring(struct pta_capture *capture, struct pta_lookout *lookout,
     if (lookout->fd < 0)
         return lookout->fd;
     watcher->descriptors++;
-    /* All the rings together take about 4 MiB of locked memory. */
+    /* All the rings together take at most about 4 MiB of locked memory. */
     size_t size = 256 * PTA_KIB;
-    while (size > 16 * PTA_KIB && size * capture->threads.all.count > 4 * PTA_MIB)
+    while (size > 16 * PTA_KIB &&
+           size * capture->threads.all.count > pta_min(4 * PTA_MIB, capture->locked_allowance / 4))
         size /= 2;
     int result;
     while ((result = pta_ring_map(&lookout->ring, lookout->fd, size, error)) < 0 &&
@@ -213,8 +215,10 @@ static uint64_t serve_lookout(struct pta_capture *capture, struct pta_lookout *l
     due = pta_min(due, pta_evidence_gather(capture, lookout, now));
     if (lookout->had_hits && !is_paced)
         due = pta_min(due, now + hold_off_ns(capture));
-    if (lookout->is_muted && !lookout->had_hits)
-        listen_to(capture, lookout, EPOLL_CTL_MOD);
+    /* Listening again swallows the wake-up of a hit that came since the drain. */
+    if (lookout->is_muted && !lookout->had_hits &&
+        listen_to(capture, lookout, EPOLL_CTL_MOD) == 0 && pta_ring_refresh(&lookout->ring))
+        due = now;
     lookout->had_hits = false;
     return due;
 }

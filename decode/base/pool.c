@@ -30,14 +30,26 @@ static void *store(struct pta_pool *pool, const void *bytes, size_t size)
     return copy;
 }
 
-static uint32_t find_or_add(struct pta_pool *pool, const void *bytes, size_t size)
+/* Leaves *key at the first free one after the bytes' hash. */
+static uint32_t probe(const struct pta_pool *pool, const void *bytes, size_t size, uint64_t *key)
 {
-    uint64_t key = XXH3_64bits(bytes, size);
-    for (uint32_t id; (id = (uint32_t)pta_map_get(&pool->ids, key)); key++) {
+    *key = XXH3_64bits(bytes, size);
+    for (uint32_t id; (id = (uint32_t)pta_map_get(&pool->ids, *key)); ++*key) {
         const struct pta_pool_item *item = pta_pool_get(pool, id);
         if (item->size == size && memcmp(item->bytes, bytes, size) == 0)
             return id;
     }
+    return 0;
+}
+
+uint32_t pta_pool_find(const struct pta_pool *pool, const void *bytes, size_t size)
+{
+    uint64_t key;
+    return probe(pool, bytes, size, &key);
+}
+
+static uint32_t add_new(struct pta_pool *pool, const void *bytes, size_t size, uint64_t key)
+{
     size_t id = pool->items.count + 1;
     if (id > UINT32_MAX || !pta_array_reserve(&pool->items, id))
         return 0;
@@ -50,7 +62,9 @@ static uint32_t find_or_add(struct pta_pool *pool, const void *bytes, size_t siz
 
 uint32_t pta_pool_add(struct pta_pool *pool, const void *bytes, size_t size)
 {
-    uint32_t id = find_or_add(pool, bytes, size);
+    uint64_t key;
+    uint32_t id = probe(pool, bytes, size, &key);
+    id = id ? id : add_new(pool, bytes, size, key);
     pool->failures += !id;
     return id;
 }

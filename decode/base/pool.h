@@ -22,6 +22,9 @@ struct pta_pool {
 /* The number of these bytes, new or known; 0 if memory is short. */
 uint32_t pta_pool_add(struct pta_pool *pool, const void *bytes, size_t size);
 
+/* 0 if they aren't known. */
+uint32_t pta_pool_find(const struct pta_pool *pool, const void *bytes, size_t size);
+
 static inline const struct pta_pool_item *pta_pool_get(const struct pta_pool *pool, uint32_t id)
 {
     return &pool->items.items[id - 1];

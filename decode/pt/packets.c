@@ -48,15 +48,22 @@ struct pt_errata pta_pt_errata(const struct pta_pt_config *config)
 struct pt_config pta_pt_libipt_config(const struct pta_pt_config *config, const uint8_t *begin,
                                       const uint8_t *end)
 {
-    return (struct pt_config){ .size = sizeof(struct pt_config),
-                               .begin = (uint8_t *)begin,
-                               .end = (uint8_t *)end,
-                               .cpu = cpu_of(config),
-                               .errata = pta_pt_errata(config),
-                               .cpuid_0x15_eax = config->tsc_art_denominator,
-                               .cpuid_0x15_ebx = config->tsc_art_numerator,
-                               .mtc_freq = config->mtc_period & 0xf,
-                               .nom_freq = config->nominal_ratio };
+    struct pt_config result = { .size = sizeof(struct pt_config),
+                                .begin = (uint8_t *)begin,
+                                .end = (uint8_t *)end,
+                                .cpu = cpu_of(config),
+                                .errata = pta_pt_errata(config),
+                                .cpuid_0x15_eax = config->tsc_art_denominator,
+                                .cpuid_0x15_ebx = config->tsc_art_numerator,
+                                .mtc_freq = config->mtc_period & 0xf,
+                                .nom_freq = config->nominal_ratio };
+    /* libipt works around erratum SKL014 only if it knows the filter. */
+    if (config->filter.end) {
+        result.addr_filter.config.ctl.addr0_cfg = 1; /* filter, as in IA32_RTIT_CTL */
+        result.addr_filter.addr0_a = config->filter.start;
+        result.addr_filter.addr0_b = config->filter.end - 1;
+    }
+    return result;
 }
 
 struct pt_packet_decoder *pta_packets_open(const struct pta_pt_config *config, const uint8_t *begin,
