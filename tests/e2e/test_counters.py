@@ -266,3 +266,14 @@ def test_the_header_builds_strictly(tmp_path, compiler, flags):
     command += ["-Wconversion", "-I", ROOT / "agent/include", "-o", tmp_path / "program"]
     subprocess.run([*command, ROOT / "tests/programs/counters/self_count.c"], check=True)
     assert 200 <= self_count([tmp_path / "program", SOFTWARE, PAGE_FAULTS])["counted"] < 210
+
+
+def test_a_family_answers_and_is_switched_together(start):
+    host = start([tool("python3"), "-c", "import os; os.fork(); os.read(0, 1)"]).ready()
+    wait_for(lambda: len(host.json("/counters")["processes"]) == 2, "the child")
+    answer = ask(host, disable="faults")
+    pids = {row["pid"] for row in answer["processes"]}
+    assert len(pids) == 2 and {row["pid"] for row in answer["threads"]} == pids
+    assert [row["enabled"] for row in answer["events"] if row["name"] == "page-faults"] == [False]
+    (child,) = pids - {host.pid}
+    assert [row["pid"] for row in host.json(f"/counters?tid={child}")["threads"]] == [child]
