@@ -11,13 +11,16 @@ const watches = (() => {
   const change = (method, parameters) =>
     attempt(async () => {
       $("watch-note").textContent = "";
-      await requestJson("watch", parameters, method);
+      const { note } = await requestJson("watch", parameters, method);
+      $("watch-note").textContent = note ?? "";
       await load();
     });
 
   const watchColumns = [
     name,
     time("Slower than", "slower_than_ns"),
+    { title: "Calls", cell: (watch) => countText(watch.calls) },
+    { title: "Timed", hint: "The share of the time in which calls are timed", cell: (watch) => percentText(watch.timed_share) },
     time("p50", "p50_ns"),
     time("p99", "p99_ns"),
     time("Max", "max_ns"),
