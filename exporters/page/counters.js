@@ -15,7 +15,7 @@ const counters = (() => {
   }
 
   function segment(name, share, hue) {
-    const text = `${name.replace("_", " ")} ${percentText(share)}`;
+    const text = `${percentText(share)} ${name.replace("_", " ")}`;
     const made = element("span", { title: text }, text);
     Object.assign(made.style, { width: `${share * 100}%`, background: hueColour(hue) });
     return made;
@@ -44,7 +44,7 @@ const counters = (() => {
     const columns = [
       { title, className: "left", cell: (row) => `${row.name}${row.ended ? " (ended)" : ""}` },
       { title: id.toUpperCase(), cell: (row) => row[id] },
-      ...names.map((name) => ({ title: name, cell: (row) => valueText(name, row.counters[name]) })),
+      ...names.map((name) => ({ title: name, className: "counter", cell: (row) => valueText(name, row.counters[name]) })),
       rows.some((row) => row.topdown?.length) && { title: "top-down", cell: (row) => row.topdown?.map(firstLevel) },
     ];
     return table(columns.filter(Boolean), [...rows].sort((a, b) => clock(b) - clock(a)).slice(0, MOST_ROWS));
@@ -63,18 +63,14 @@ const counters = (() => {
     return table(columns, [...groups.values()]);
   }
 
-  const turnOnTopDown = () => attempt(() => requestJson("counters", { events: "topdown" }, "POST").then(load));
-
   async function load() {
     const { threads = [], processes = [], unavailable = [] } = await source.counters();
     const part = (title, ...content) => [element("h2", {}, title), ...content];
     const topDown = processes.flatMap(topDownOf);
-    const offer = element("button", { onclick: turnOnTopDown, ariaLabel: "Count top-down" }, "Count top-down");
     replaceContent(
       $("counters-body"),
       !threads.length && emptyNote("No counters were recorded."),
       topDown.length > 0 && part("Top-down", ...topDown),
-      !topDown.length && !isOffline && part("Top-down", element("p", { className: "faint" }, "Where the CPU's pipeline slots go. It needs hardware counters. ", offer)),
       processes.length > 0 && part("Processes", counterTable("Process", "pid", processes)),
       threads.length > 0 && part("Threads", counterTable("Thread", "tid", threads)),
       unavailable.length > 0 && part("Unavailable", unavailableTable(unavailable)),

@@ -91,7 +91,7 @@ const functions = (() => {
     const matching = report.functions.filter((row) => !isSearching || searchMatches(row.function));
     const rows = (sort ? matching.sort(compare) : matching).slice(0, MOST_ROWS);
     $("functions-summary").textContent =
-      `${countText(matching.length)}${report.truncated ? " or more" : ""} functions` +
+      `${report.truncated ? "At least " : ""}${plural(matching.length, "function")}` +
       (rows.length < matching.length ? ` · the first ${MOST_ROWS} are shown` : "");
     const nothing = isSearching ? "No function matches the search." : "No function ran in this span: the program was idle.";
     replaceContent($("functions-table"), rows.length ? table(columnsOf(rows), rows) : emptyNote(nothing));

@@ -2,6 +2,8 @@
 
 const bar = (kind, name, start, end, sample) => ({ kind, name, start, end, sample });
 
+const captureName = (capture) => capture.function ?? capture.label ?? capture.kind;
+
 function callLanes(calls) {
   const byDepth = new Map();
   for (const call of calls) {
@@ -22,39 +24,53 @@ function inOrder(calls) {
   });
 }
 
-// Samples that follow each other and share a frame make one bar.
-function sampleLanes(samples) {
+// Samples that follow each other and share a frame make one bar. A watch's further samples have no
+// weight: they are as wide as they are far apart.
+function sampleLanes(samples, period) {
   const lanes = [];
   let last = null;
   samples.forEach((sample, index) => {
     const start = sample.time_ns;
     const next = samples[index + 1]?.time_ns ?? Infinity;
-    const weight = sample.cpu_ns || 1000;
-    const end = next <= start + 1.5 * weight ? next : start + weight;
     let shared = last?.end === start;
+    const weight = sample.cpu_ns || (shared ? start - last.start : 1000);
+    const end = next <= start + 1.5 * (sample.cpu_ns || period) ? next : start + weight;
     sample.stack.forEach((name, depth) => {
       const lane = (lanes[depth] ??= []);
       shared &&= last.stack[depth] === name;
       if (shared) lane.at(-1).end = end;
       else lane.push(bar("sampled", name, start, end));
     });
-    last = { end, stack: sample.stack };
+    last = { start, end, stack: sample.stack };
   });
   return lanes;
 }
 
-function threadLanes(thread, isUntimed) {
+// A stack that was read while the thread was blocked holds for the whole wait.
+function overWaits(samples, waits) {
+  let reached = -Infinity;
+  return samples.map((sample) => {
+    const holds = (wait) => wait.time_ns <= sample.time_ns && sample.time_ns < wait.time_ns + wait.duration_ns;
+    const wait = !sample.cpu_ns && waits.find(holds);
+    reached = wait ? Math.max(wait.time_ns, reached) : sample.time_ns;
+    return wait ? { ...sample, time_ns: reached, cpu_ns: wait.time_ns + wait.duration_ns - reached } : sample;
+  });
+}
+
+function threadLanes(thread, { trigger, sample_period_ns }, isUntimed) {
   const timed = (list = []) => list.filter((item) => item.time_ns != null);
   const spans = (list, kind, nameOf) =>
     timed(list).map((span) => bar(kind, nameOf(span), span.time_ns, span.time_ns + span.duration_ns));
   const calls = thread.samples.filter((sample) => sample.kind === "call");
   if (isUntimed) return [{ title: "calls, in order", lanes: callLanes(inOrder(calls)) }];
   const samples = timed(thread.samples).filter((sample) => sample.kind === "stack");
+  const triggers = trigger?.tid === thread.tid && trigger.kind === "span" ? [trigger] : [];
   return [
+    { title: "captured", lanes: [spans(triggers, "call", captureName)] },
     { title: "off CPU", lanes: [spans(thread.off_cpu, "off", (span) => span.state)] },
     { title: "gaps", lanes: [spans(thread.gaps, "gap", (gap) => gap.reason.replace("_", " "))] },
     { title: "calls", lanes: callLanes(timed(calls)) },
-    { title: "stack samples", lanes: sampleLanes(samples) },
+    { title: "stack samples", lanes: sampleLanes(overWaits(samples, timed(thread.off_cpu)), sample_period_ns) },
   ];
 }
 
@@ -65,7 +81,7 @@ function rowsOf(trace) {
   const isUntimed = calls.length > 0 && calls.every((call) => call.time_ns == null);
   const busiestFirst = [...trace.threads].sort((a, b) => b.samples.length - a.samples.length);
   const rows = busiestFirst.flatMap((thread) => {
-    const own = threadLanes(thread, isUntimed).flatMap(({ title, lanes }) =>
+    const own = threadLanes(thread, trace, isUntimed).flatMap(({ title, lanes }) =>
       lanes.filter((bars) => bars.length).map((bars, depth) => ({ thread, title: depth ? "" : title, bars })),
     );
     return own.length ? [{ thread, isHeading: true, bars: [] }, ...own] : [];

@@ -11,6 +11,7 @@ function element(tag, properties, ...children) {
 const emptyNote = (text) => element("p", { className: "empty" }, text);
 const titled = (text) => element("span", { title: text }, text); // for cells that may be cut
 const countText = (count) => (count == null ? "–" : count.toLocaleString("en-US"));
+const plural = (count, noun) => `${countText(count)} ${noun}${count === 1 ? "" : "s"}`;
 const percentText = (share) => (share == null ? "–" : `${(share * 100).toFixed(1)}%`);
 
 function durationText(ns, digits = 3) {

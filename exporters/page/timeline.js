@@ -204,10 +204,10 @@ const timeline = (() => {
 
   function summary({ trigger, truncated }) {
     return [
-      trigger && `Capture of ${trigger.function}, ${durationText(trigger.duration_ns)}`,
-      data.callCount ? `${countText(data.callCount)} calls` : "No calls are traced",
-      windows.length > 1 && `${countText(windows.length)} windows`,
-      `${countText(data.sampleCount)} stack samples`,
+      trigger && `Capture of ${captureName(trigger)}, ${durationText(trigger.duration_ns)}`,
+      data.callCount ? plural(data.callCount, "call") : "No calls are traced",
+      windows.length > 1 && !trigger && `${countText(windows.length)} windows`,
+      plural(data.sampleCount, "stack sample"),
       truncated && "cut to the longest calls and newest samples",
       data.isUntimed && "the trace has no times",
     ].filter(Boolean).join(" · ");
@@ -221,7 +221,7 @@ const timeline = (() => {
     $("timeline-summary").textContent = "Loading…";
     const trace = await source.trace(...asked()).finally(() => ($("timeline-summary").textContent = ""));
     data = rowsOf(trace);
-    samplePeriod = trace.sample_period_ns ?? 0;
+    samplePeriod = trace.trigger ? 0 : trace.sample_period_ns; // a watch samples faster
     windows = windowsOf(data.rows);
     const filled = data.rows.filter((row) => row.bars.length);
     whole = {
@@ -229,7 +229,8 @@ const timeline = (() => {
       end: filled.reduce((end, row) => Math.max(end, row.bars.at(-1).end), filled[0]?.bars[0].end ?? 1),
     };
     windowIndex = windows.reduce((best, { count }, index) => (count >= windows[best].count ? index : best), 0);
-    frame((!trace.trigger && windows[windowIndex]) || whole);
+    const { time_ns: start, duration_ns: length } = trace.trigger ?? {};
+    frame(length ? { start, end: start + length } : (windows[windowIndex] ?? whole));
     $("timeline-summary").textContent = summary(trace);
   }
 

@@ -1,8 +1,8 @@
 // Watches, and the slow calls that they caught.
 
 const watches = (() => {
-  const name = { title: "Function", className: "name", cell: (row) => row.function };
   const time = (title, key) => ({ title, cell: (row) => durationText(row[key]) });
+  const count = (title, key, hint) => ({ title, hint, cell: (row) => countText(row[key]) });
   const action = (label, rowLabel, act) => ({
     title: "",
     cell: (row) => element("button", { onclick: () => act(row), ariaLabel: `${label} ${rowLabel(row)}` }, label),
@@ -10,16 +10,17 @@ const watches = (() => {
 
   const change = (method, parameters) =>
     attempt(async () => {
-      $("watch-note").textContent = "";
-      const { note } = await requestJson("watch", parameters, method);
-      $("watch-note").textContent = note ?? "";
+      await requestJson("watch", parameters, method);
       await load();
     });
 
   const watchColumns = [
-    name,
+    { title: "Function", className: "name", cell: (watch) => titled(watch.function) },
+    { title: "PID", cell: (watch) => watch.pid },
+    { title: "State", className: "prose", cell: (watch) => [watch.state, watch.note, watch.remedy].filter(Boolean).join(": ") },
     time("Slower than", "slower_than_ns"),
-    { title: "Calls", cell: (watch) => countText(watch.calls) },
+    count("Calls", "calls", "Timed from entry to exit"),
+    count("Slow", "slow_calls", "Over the threshold"),
     { title: "Timed", hint: "The share of the time in which calls are timed", cell: (watch) => percentText(watch.timed_share) },
     time("p50", "p50_ns"),
     time("p99", "p99_ns"),
@@ -28,10 +29,13 @@ const watches = (() => {
   ];
 
   const captureColumns = [
-    { title: "Capture", className: "left", cell: (capture) => capture.id },
-    name,
-    { title: "TID", cell: (capture) => capture.tid },
-    time("Duration", "duration_ns"),
+    { title: "When", className: "left", cell: (capture) => new Date(capture.start).toLocaleTimeString() },
+    { title: "Function", className: "name", cell: (capture) => titled(captureName(capture)) },
+    { title: "Thread", className: "left", cell: (capture) => `${capture.thread} ${capture.tid}` },
+    { title: "Duration", cell: (capture) => (capture.exact === false ? "about " : "") + durationText(capture.duration_ns) },
+    time("Blocked", "blocked_ns"),
+    time("Preempted", "preempted_ns"),
+    { title: "Culprit", className: "name", cell: (capture) => titled(capture.culprit ?? "–") },
     action("Show", (capture) => capture.id, (capture) => timeline.open(`captures/${capture.id}`)),
   ];
 
@@ -42,7 +46,7 @@ const watches = (() => {
       element("h2", {}, "Watches"),
       list.length ? table(watchColumns, list) : emptyNote("Name a function to time its calls, and to keep what led to the slow ones."),
       element("h2", {}, "Captures"),
-      captures.length ? table(captureColumns, captures) : emptyNote("No slow call has been caught yet."),
+      captures.length ? table(captureColumns, captures.sort((a, b) => b.time_ns - a.time_ns)) : emptyNote("No slow call has been caught yet."),
     );
   }
 

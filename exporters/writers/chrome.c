@@ -1,6 +1,6 @@
 /* A timeline as Chrome's trace-event JSON. A thread has one track here: it shows the calls, or
- * where the source has none, the runs of samples. Gaps and time off the CPU need not nest with
- * calls, so they are async events.
+ * where there are none, the runs of samples. What need not nest with the calls is written as async
+ * events: gaps, time off the CPU, and runs of samples beside calls.
  *
  * A call is a pair of events, not one with a duration: readers add that to its start in floating
  * point, and the rounding makes calls that end together overlap. */
@@ -69,22 +69,40 @@ static void add_function(struct chrome_writer *writer, uint32_t function, struct
         pta_buffer_add(out, name.name, name.name_size);
 }
 
+/* Viewers give each id a track, named after its first event. */
+static void write_async_edge(struct chrome_writer *writer, const struct pta_bar *bar, bool is_end,
+                             struct pta_buffer *out)
+{
+    static const struct {
+        const char *category, *prefix;
+    } kinds[PTA_TRACK_COUNT] = { [PTA_TRACK_SAMPLES] = { "sampled", "" },
+                                 [PTA_TRACK_GAPS] = { "gap", "gap: " },
+                                 [PTA_TRACK_OFF_CPU] = { "off_cpu", "off CPU: " } };
+    int tid = writer->timeline.tid;
+    start_event(writer, is_end ? 'e' : 'b', is_end ? bar->end : bar->begin, out);
+    pta_buffer_printf(out, ",\"cat\":\"%s\",\"id2\":{\"local\":\"%d%s\"},\"name\":",
+                      kinds[bar->track].category, tid,
+                      bar->track == PTA_TRACK_SAMPLES ? "" : bar->label);
+    if (bar->label)
+        pta_buffer_printf(out, "\"%s%s (thread %d)\"", kinds[bar->track].prefix, bar->label, tid);
+    else
+        add_function(writer, bar->function, out);
+    pta_buffer_text(out, "}");
+}
+
 static void write_edge(struct chrome_writer *writer, const struct pta_bar *bar, bool is_end,
                        struct pta_buffer *out)
 {
-    uint64_t time = is_end ? bar->end : bar->begin;
-    if (bar->track == PTA_TRACK_GAPS || bar->track == PTA_TRACK_OFF_CPU) {
-        bool is_gap = bar->track == PTA_TRACK_GAPS;
-        start_event(writer, is_end ? 'e' : 'b', time, out);
-        pta_buffer_printf(out, ",\"cat\":\"%s\",\"id\":%d,\"name\":\"%s: %s (thread %d)\"}",
-                          is_gap ? "gap" : "off_cpu", writer->timeline.tid,
-                          is_gap ? "gap" : "off CPU", bar->label, writer->timeline.tid);
+    const struct pta_export *input = &writer->timeline.base.input;
+    bool is_sampled = bar->track == PTA_TRACK_SAMPLES;
+    /* A capture holds the watched call, whatever the source. */
+    if (is_sampled ? input->cursor->origin.has_calls || json_object_get(input->extra, "trigger")
+                   : bar->track != PTA_TRACK_CALLS) {
+        write_async_edge(writer, bar, is_end, out);
         return;
     }
-    if (bar->track == PTA_TRACK_SAMPLES && writer->timeline.base.input.cursor->origin.has_calls)
-        return;
-    start_event(writer, is_end ? 'E' : 'B', time, out);
-    if (bar->track == PTA_TRACK_SAMPLES)
+    start_event(writer, is_end ? 'E' : 'B', is_end ? bar->end : bar->begin, out);
+    if (is_sampled)
         pta_buffer_text(out, ",\"cat\":\"sampled\"");
     else if (pta_cut_name(bar->flags))
         pta_buffer_printf(out, ",\"cat\":\"cut_%s\"", pta_cut_name(bar->flags));

@@ -94,16 +94,11 @@ static void end_frames(struct pta_tracks *timeline, uint32_t kept, uint64_t time
     }
 }
 
-/* A sample stands for the time until the next, unless that comes so late that the thread must have
- * rested in between. */
-static void add_sample(struct pta_tracks *timeline, const struct pta_event *event,
-                       struct pta_buffer *out)
+/* Keeps the open frames that the sample shares, and replaces the others. */
+static void change_frames(struct pta_tracks *timeline, const struct pta_event *event, uint64_t time,
+                          struct pta_buffer *out)
 {
     const struct pta_cursor *cursor = timeline->base.input.cursor;
-    uint64_t last = timeline->reached[PTA_TRACK_SAMPLES];
-    uint64_t time = pta_max(time_of(timeline, event->tsc, event->flags), last);
-    if (time > timeline->sample_end + pta_since(timeline->sample_end, last) / 2)
-        end_frames(timeline, 0, timeline->sample_end, out);
     uint32_t count = (uint32_t)pta_min(event->depth, PTA_MAX_STACK_DEPTH) + 1;
     for (uint32_t i = 0; i < count; i++) {
         uint32_t function =
@@ -116,9 +111,34 @@ static void add_sample(struct pta_tracks *timeline, const struct pta_event *even
         begin(timeline, &timeline->frames[i], out);
     }
     end_frames(timeline, count, time, out);
-    timeline->reached[PTA_TRACK_SAMPLES] = time;
-    timeline->sample_end = time + (event->value ? event->value : PTA_MICROSECOND);
-    timeline->sink->point(timeline, event, time, out);
+}
+
+/* A sample stands for the time until the next, unless that comes so late that the thread must have
+ * rested in between. */
+static void add_sample(struct pta_tracks *timeline, const struct pta_event *event,
+                       struct pta_buffer *out)
+{
+    const struct pta_cursor *cursor = timeline->base.input.cursor;
+    uint64_t last = timeline->reached[PTA_TRACK_SAMPLES];
+    uint64_t time = pta_max(time_of(timeline, event->tsc, event->flags), last);
+    /* A stack that was read while the thread was blocked holds for the whole wait. */
+    bool is_waiting = !event->value && time >= timeline->wait_begin &&
+                      time < timeline->reached[PTA_TRACK_OFF_CPU];
+    uint64_t taken = time;
+    if (is_waiting)
+        time = pta_max(timeline->wait_begin, last);
+    if (time > timeline->sample_reach)
+        end_frames(timeline, 0, timeline->sample_end, out);
+    /* A watch's further samples have no weight: they are as wide as they are far apart. */
+    uint64_t spacing = timeline->frame_count ? time - last : PTA_MICROSECOND;
+    uint64_t period = event->value ? event->value : cursor->origin.sample_period_ns;
+    if (is_waiting)
+        period = spacing = timeline->reached[PTA_TRACK_OFF_CPU] - time;
+    change_frames(timeline, event, time, out);
+    timeline->reached[PTA_TRACK_SAMPLES] = taken;
+    timeline->sample_end = time + (event->value ? event->value : spacing);
+    timeline->sample_reach = pta_max(time + period + period / 2, timeline->sample_end);
+    timeline->sink->point(timeline, event, taken, out);
 }
 
 static void add_span(struct pta_tracks *timeline, enum pta_track track, const char *label,
@@ -127,6 +147,8 @@ static void add_span(struct pta_tracks *timeline, enum pta_track track, const ch
     struct pta_bar slice = slice_of(timeline, track, event);
     slice.label = label;
     slice.flags = 0;
+    if (track == PTA_TRACK_OFF_CPU)
+        timeline->wait_begin = slice.begin;
     begin(timeline, &slice, out);
     end(timeline, &slice, out);
 }
@@ -137,7 +159,7 @@ static void end_thread(struct pta_tracks *timeline, struct pta_buffer *out)
     end_frames(timeline, 0, timeline->sample_end, out);
     for (size_t track = 0; track < PTA_TRACK_COUNT; track++)
         timeline->reached[track] = 0;
-    timeline->sample_end = 0;
+    timeline->sample_end = timeline->sample_reach = 0;
 }
 
 static void begin_thread(struct pta_tracks *timeline, const struct pta_event *thread,

@@ -52,7 +52,9 @@ struct pta_tracks {
     PTA_ARRAY(struct pta_open_call) calls;
     struct pta_bar frames[PTA_MAX_STACK_DEPTH + 1];
     uint32_t frame_count;
-    uint64_t sample_end;
+    uint64_t wait_begin;   /* of the last time off the CPU */
+    uint64_t sample_end;   /* of the last sample, if no other follows */
+    uint64_t sample_reach; /* one that comes by then does follow */
 };
 
 /* As pta_writer_pull. */

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 from harness import PROGRAMS, ROOT, free_port, needs_model, tool, wait_for
@@ -62,6 +63,17 @@ def test_the_page_loads_where_a_token_is_required_and_says_when_the_program_ends
     token.write_text("s3cr+t/=")
     host = start([PROGRAMS / "burst"], port=port, listen=f"0.0.0.0:{port}", token_file=token).ready()
     drive("ended", host.url, "s3cr+t/=", host.pid)
+
+
+def test_a_function_is_watched_from_the_page_and_its_capture_opens(worked):
+    host = worked("cpu_total_ns")
+    if host.json("/status")["source"] == "timer":
+        pytest.skip("watches need perf_event_open")
+    with ThreadPoolExecutor() as pool:
+        driving = pool.submit(drive, "watching", host.url, "slow_request")
+        while not wait([driving], timeout=0.3).done:
+            host.tell("")
+        driving.result()
 
 
 @needs_model

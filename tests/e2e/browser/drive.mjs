@@ -48,6 +48,13 @@ async function useTable(page, name) {
   assert.deepEqual(names, [...names].sort((a, b) => a.localeCompare(b)));
 }
 
+async function useCounters(page, selector, text) {
+  await page.getByRole("tab", { name: "Counters" }).click();
+  await shows(page, "#counters td", "busy");
+  await shows(page, selector, text);
+  await photograph(page, `${scenario}-counters`);
+}
+
 async function downloaded(page, label) {
   await page.click("#download summary");
   const [download] = await Promise.all([page.waitForEvent("download"), page.getByText(label).click()]);
@@ -94,6 +101,7 @@ const scenarios = {
     await useFlameGraph(page, name);
     await useTimeline(page, "No calls are traced");
     await useTable(page, name);
+    await useCounters(page, "#counters th", "task-clock");
     assert.ok((await downloaded(page, "Folded stacks")).includes(name));
   },
 
@@ -105,6 +113,28 @@ const scenarios = {
     await useTimeline(page, /^[\d,]+ calls/);
     await useTable(page, words[0]);
     assert.ok((await page.locator(".histogram i.used").count()) > 0);
+    await useCounters(page, ".stacked", "backend bound");
+  },
+
+  // words: a function that is slow now and then.
+  async watching(page) {
+    await page.goto(`${url}/#view=functions`);
+    await page.getByRole("button", { name: `Watch ${words[0]}` }).click();
+    await page.keyboard.type("soon\n");
+    await shows(page, "#error", "soon");
+    await page.fill("#watch-threshold", "10ms");
+    await page.keyboard.press("Enter");
+    await shows(page, "#watches td", "armed");
+    const show = page.getByRole("button", { name: /^Show/ }).first();
+    await show.waitFor();
+    await photograph(page, `${scenario}-list`);
+    await show.click();
+    await shows(page, "#timeline-summary", `Capture of ${words[0]}`);
+    await visibleSpan(page);
+    await photograph(page, `${scenario}-capture`);
+    await page.getByRole("tab", { name: "Watches" }).click();
+    await page.getByRole("button", { name: /^Remove/ }).click();
+    await shows(page, "#watches .empty", "Name a function");
   },
 
   async ended(page) {

@@ -1,5 +1,5 @@
-/* On its first input, handles made-up requests on a thread called "busy" for a moment. Then rests,
- * so that a slow test doesn't keep a core busy. */
+/* On its first input, handles made-up requests on a thread called "busy" for a moment. Then it rests,
+ * so that a slow test doesn't keep a core busy, and makes one slow request for each further byte. */
 #include <pthread.h>
 #include <stdio.h>
 #include <time.h>
@@ -19,6 +19,13 @@ __attribute__((noipa)) static int handle_request(int steps)
     return steps % 40 + 1;
 }
 
+__attribute__((noipa)) static int slow_request(void)
+{
+    for (int i = 0; i < 500; i++)
+        handle_request(40);
+    return nanosleep(&(struct timespec){ 0, 20000000 }, NULL) + 1;
+}
+
 static void *work(void *unused)
 {
     pthread_setname_np(pthread_self(), "busy");
@@ -28,7 +35,7 @@ static void *work(void *unused)
         clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
     }
     while (getchar() != EOF)
-        continue;
+        slow_request();
     return unused;
 }
 

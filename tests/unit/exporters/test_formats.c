@@ -281,6 +281,25 @@ static void chrome_slices_nest_and_no_sample_passes_for_a_call(void **state)
                      occurrences(out.bytes, "\"ph\":\"E\""));
 }
 
+/* Moves each sample after its wait has begun, as a watch reads a blocked thread's stack. */
+static int blocked_next(struct pta_cursor *cursor, struct pta_event *event)
+{
+    int result = timed_next(cursor, event);
+    if (event->kind == PTA_EVENT_COUNTER)
+        *event = (struct pta_event){ PTA_EVENT_STACK, .tsc = event->tsc, .depth = 1, .frames = data.frames };
+    else if (event->kind == PTA_EVENT_STACK)
+        event->kind = PTA_EVENT_INSTRUCTION;
+    return result;
+}
+
+static void a_blocked_threads_stack_spans_its_wait(void **state)
+{
+    (void)state;
+    export_with("perfetto", (struct pta_export){ .cursor = changed_cursor(blocked_next) });
+    assert_non_null(strstr(out.bytes, "{\"ph\":\"b\",\"pid\":100,\"tid\":101,\"ts\":2.4,\"cat\":\"sampled\""));
+    assert_non_null(strstr(out.bytes, "{\"ph\":\"e\",\"pid\":100,\"tid\":101,\"ts\":3.6,\"cat\":\"sampled\""));
+}
+
 static Pta__Perfetto__Trace *export_pftrace(void)
 {
     export("pftrace");
@@ -456,6 +475,7 @@ int main(void)
         TEST(totals_agree_across_formats),
         TEST(pprof_has_the_program_first_and_inlined_frames_in_one_location),
         TEST(chrome_slices_nest_and_no_sample_passes_for_a_call),
+        TEST(a_blocked_threads_stack_spans_its_wait),
         TEST(pftrace_is_small_balanced_and_in_order_on_each_track),
         TEST(hostile_names_stay_text_in_every_format),
         TEST(a_table_fits_the_terminal),
