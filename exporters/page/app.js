@@ -1,7 +1,9 @@
 // The header, the tabs, the keyboard and the updates.
 
 const views = { flame, timeline, functions, counters, ...(isOffline ? {} : { watches }) };
-const tabs = [...document.querySelectorAll("[role=tab]")].filter((tab) => tab.dataset.view in views);
+const tabs = [...document.querySelectorAll("[role=tab]")].filter(
+  (tab) => tab.dataset.view in views,
+);
 let viewName = "flame";
 let isPaused = false;
 let updateTimer;
@@ -25,28 +27,50 @@ async function attempt(action) {
   await action().catch((error) => showError(error, false));
 }
 
-function showStatus({ program, source, coverage, totals, cost, reasons = [], unnamed, processes = [] }) {
-  const fact = (value, label, title = "") => element("span", { className: "fact", title }, element("b", {}, value), ` ${label}`);
+function showStatus({
+  program,
+  source,
+  coverage,
+  totals,
+  cost,
+  reasons = [],
+  unnamed,
+  processes = [],
+}) {
+  const fact = (value, label, title = "") =>
+    element("span", { className: "fact", title }, element("b", {}, value), ` ${label}`);
   const names = { intel_pt: "Intel PT", perf: "perf stack samples", timer: "timer stack samples" };
   const isTraced = source === "intel_pt";
   document.title = `${program} · ptagent`;
   $("program").textContent = program;
   replaceContent(
     $("facts"),
-    element("span", { className: isTraced ? "badge calls" : "badge", title: `source: ${source}` }, names[source] ?? "not recording"),
-    coverage != null && fact(coverage > 0 && coverage < 0.001 ? "<0.1%" : percentText(coverage), "PT coverage", "The share of running time whose calls were decoded"),
+    element(
+      "span",
+      { className: isTraced ? "badge calls" : "badge", title: `source: ${source}` },
+      names[source] ?? "not recording",
+    ),
+    coverage != null &&
+      fact(
+        coverage > 0 && coverage < 0.001 ? "<0.1%" : percentText(coverage),
+        "PT coverage",
+        "The share of running time whose calls were decoded",
+      ),
     totals && fact(countText(totals.stack_samples), "samples"),
     processes.length > 1 && fact(processes.length, "processes"),
-    cost && fact(percentText(cost.cpu_share), "agent CPU", "The agent's cost, as a share of one core"),
+    cost &&
+      fact(percentText(cost.cpu_share), "agent CPU", "The agent's cost, as a share of one core"),
   );
-  showNotes([
-    ...reasons.map(({ source, cause, remedy }) => [`Why not ${names[source]}:`, cause, [remedy]]),
-    unnamed?.share > 0.05 && [
-      "Missing names:",
-      `${percentText(unnamed.share)} of the samples are in code without symbols`,
-      [unnamed.remedy, ...unnamed.files.map((file) => file.cause)],
-    ],
-  ].filter(Boolean));
+  showNotes(
+    [
+      ...reasons.map(({ source, cause, remedy }) => [`Why not ${names[source]}:`, cause, [remedy]]),
+      unnamed?.share > 0.05 && [
+        "Missing names:",
+        `${percentText(unnamed.share)} of the samples are in code without symbols`,
+        [unnamed.remedy, ...unnamed.files.map((file) => file.cause)],
+      ],
+    ].filter(Boolean),
+  );
 }
 
 // A note is [label, cause, lines of remedy]. Those that the user opened stay open.
@@ -59,7 +83,8 @@ function showNotes(notes) {
       element("summary", {}, element("b", {}, label), ` ${cause}. `, element("u", {}, "Remedy")),
       lines.map((line) => element("p", {}, line)),
     );
-  if (!$("reasons").querySelector(":focus-visible")) $("reasons").replaceChildren(...notes.map(note));
+  if (!$("reasons").querySelector(":focus-visible"))
+    $("reasons").replaceChildren(...notes.map(note));
 }
 
 // Requests are paid from the agent's CPU budget: slow answers are asked for less often, and a
@@ -106,12 +131,14 @@ function togglePause() {
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 
 function applyTheme(chosen) {
-  const theme = remembered("localStorage", "ptagent-theme", chosen) ?? (prefersDark.matches ? "dark" : "light");
+  const theme =
+    remembered("localStorage", "ptagent-theme", chosen) ?? (prefersDark.matches ? "dark" : "light");
   document.documentElement.dataset.theme = theme;
   redraw();
 }
 
-const toggleTheme = () => applyTheme(document.documentElement.dataset.theme === "dark" ? "light" : "dark");
+const toggleTheme = () =>
+  applyTheme(document.documentElement.dataset.theme === "dark" ? "light" : "dark");
 
 function onKey(event) {
   const { key, target } = event;

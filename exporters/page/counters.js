@@ -33,7 +33,11 @@ const counters = (() => {
 
   const topDownOf = (process) =>
     process.topdown.flatMap((core) => [
-      element("div", { className: "faint" }, `${process.name} (pid ${process.pid}) on ${core.pmu}: ${countText(core.slots)} pipeline slots`),
+      element(
+        "div",
+        { className: "faint" },
+        `${process.name} (pid ${process.pid}) on ${core.pmu}: ${countText(core.slots)} pipeline slots`,
+      ),
       firstLevel(core),
       secondLevel(core),
     ]);
@@ -44,10 +48,20 @@ const counters = (() => {
     const columns = [
       { title, className: "left", cell: (row) => `${row.name}${row.ended ? " (ended)" : ""}` },
       { title: id.toUpperCase(), cell: (row) => row[id] },
-      ...names.map((name) => ({ title: name, className: "counter", cell: (row) => valueText(name, row.counters[name]) })),
-      rows.some((row) => row.topdown?.length) && { title: "top-down", cell: (row) => row.topdown?.map(firstLevel) },
+      ...names.map((name) => ({
+        title: name,
+        className: "counter",
+        cell: (row) => valueText(name, row.counters[name]),
+      })),
+      rows.some((row) => row.topdown?.length) && {
+        title: "top-down",
+        cell: (row) => row.topdown?.map(firstLevel),
+      },
     ];
-    return table(columns.filter(Boolean), [...rows].sort((a, b) => clock(b) - clock(a)).slice(0, MOST_ROWS));
+    return table(
+      columns.filter(Boolean),
+      [...rows].sort((a, b) => clock(b) - clock(a)).slice(0, MOST_ROWS),
+    );
   }
 
   // Many counters are missing for one reason, which is given once.
@@ -59,7 +73,11 @@ const counters = (() => {
       groups.get(key).names.add(name);
     }
     const column = (title, cell) => ({ title, className: "prose", cell });
-    const columns = [column("Counters", (row) => [...row.names].join(", ")), column("Cause", (row) => row.cause), column("Remedy", (row) => row.remedy)];
+    const columns = [
+      column("Counters", (row) => [...row.names].join(", ")),
+      column("Cause", (row) => row.cause),
+      column("Remedy", (row) => row.remedy),
+    ];
     return table(columns, [...groups.values()]);
   }
 

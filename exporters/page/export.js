@@ -10,7 +10,13 @@ function reportAsChromeJson() {
     const kind = thread.samples.some((sample) => sample.kind === "call") ? "call" : "sampled";
     if (bars[0].kind !== kind) return [];
     const mark = kind === "call" ? "" : " (sampled)";
-    return bars.map(({ name, start, end }) => ({ ph: "X", name: name + mark, ...ids, ts: start / 1000, dur: (end - start) / 1000 }));
+    return bars.map(({ name, start, end }) => ({
+      ph: "X",
+      name: name + mark,
+      ...ids,
+      ts: start / 1000,
+      dur: (end - start) / 1000,
+    }));
   });
   return new Blob([JSON.stringify({ traceEvents, displayTimeUnit: "ns" })]);
 }
@@ -54,7 +60,9 @@ function perfettoIsReady(viewer) {
     const timer = setInterval(() => {
       if (!viewer.closed && ++tries < 300) return viewer.postMessage("PING", PERFETTO);
       clearInterval(timer);
-      reject(new Refusal(0, "Perfetto didn't answer", "download the timeline, and open the file there"));
+      reject(
+        new Refusal(0, "Perfetto didn't answer", "download the timeline, and open the file there"),
+      );
     }, 100);
     addEventListener("message", function listen({ source: sender, data }) {
       if (sender !== viewer || data !== "PONG") return;
@@ -67,13 +75,25 @@ function perfettoIsReady(viewer) {
 
 async function openInPerfetto() {
   const viewer = open(PERFETTO);
-  if (!viewer) throw new Refusal(0, "The browser blocked the new tab", "allow pop-ups for this page");
-  const [file] = await Promise.all([isOffline ? reportAsChromeJson() : traceAs("pftrace"), perfettoIsReady(viewer)]);
-  viewer.postMessage({ perfetto: { buffer: await file.arrayBuffer(), title: document.title } }, PERFETTO);
+  if (!viewer)
+    throw new Refusal(0, "The browser blocked the new tab", "allow pop-ups for this page");
+  const [file] = await Promise.all([
+    isOffline ? reportAsChromeJson() : traceAs("pftrace"),
+    perfettoIsReady(viewer),
+  ]);
+  viewer.postMessage(
+    { perfetto: { buffer: await file.arrayBuffer(), title: document.title } },
+    PERFETTO,
+  );
 }
 
 $("download").lastElementChild.append(
-  ...downloads.map(([label, ending, make]) => element("button", { onclick: () => attempt(() => download(ending, make)) }, label)),
+  ...downloads.map(([label, ending, make]) =>
+    element("button", { onclick: () => attempt(() => download(ending, make)) }, label),
+  ),
 );
 $("perfetto").onclick = () => attempt(openInPerfetto);
-addEventListener("click", ({ target }) => $("download").contains(target) || ($("download").open = false));
+addEventListener(
+  "click",
+  ({ target }) => $("download").contains(target) || ($("download").open = false),
+);

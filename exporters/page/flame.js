@@ -12,7 +12,15 @@ const flame = (() => {
     const path = [top];
     for (const [depth, index, self, total] of nodes) {
       const [name, module] = functions[index];
-      const node = { name, module, depth: depth + 1, self, total, parent: path[depth], children: [] };
+      const node = {
+        name,
+        module,
+        depth: depth + 1,
+        self,
+        total,
+        parent: path[depth],
+        children: [],
+      };
       path[depth].children.push(node);
       path[depth + 1] = node;
       if (depth === 0) top.total += total;
@@ -28,7 +36,8 @@ const flame = (() => {
     return parent.children.find(isSame) ?? parent;
   }
 
-  const weightText = (value) => (weight === "calls" ? `${countText(value)} calls` : durationText(value));
+  const weightText = (value) =>
+    weight === "calls" ? `${countText(value)} calls` : durationText(value);
   const shareText = (value) => `${weightText(value)} (${percentText(value / root.total)})`;
   const matchedWeight = (node) =>
     node.parent && searchMatches(node.name)
@@ -62,7 +71,9 @@ const flame = (() => {
   }
 
   function summary() {
-    const kind = { cpu_ns: " of CPU time, from stack samples", traced_ns: " in traced calls" }[weight];
+    const kind = { cpu_ns: " of CPU time, from stack samples", traced_ns: " in traced calls" }[
+      weight
+    ];
     const matched = $("search").value.trim() && ` · matching: ${shareText(matchedWeight(root))}`;
     return `${weightText(root.total)}${kind ?? ""}${matched}`;
   }
@@ -75,7 +86,11 @@ const flame = (() => {
     $("flame-watch").hidden = zoomed === root || isLabel(zoomed.name);
     $("flame-summary").textContent = root.total ? summary() : "";
     if (!root.total) {
-      graph.replaceChildren(emptyNote("No CPU time in this span: the program was idle. Give it some work, or choose a longer span."));
+      graph.replaceChildren(
+        emptyNote(
+          "No CPU time in this span: the program was idle. Give it some work, or choose a longer span.",
+        ),
+      );
       return;
     }
     for (let above = zoomed.parent; above; above = above.parent) addFrame(above, 0, 1);
@@ -85,7 +100,14 @@ const flame = (() => {
   }
 
   function describe(node, x, y) {
-    showTip(x, y, node.name, node.module, `${shareText(node.total)} in all`, `${shareText(node.self)} itself`);
+    showTip(
+      x,
+      y,
+      node.name,
+      node.module,
+      `${shareText(node.total)} in all`,
+      `${shareText(node.self)} itself`,
+    );
   }
 
   function zoom(node) {
@@ -123,7 +145,8 @@ const flame = (() => {
   }
 
   graph.onclick = ({ target }) => drawn.has(target) && zoom(drawn.get(target));
-  graph.onpointermove = ({ target, x, y }) => (drawn.has(target) ? describe(drawn.get(target), x, y) : hideTip());
+  graph.onpointermove = ({ target, x, y }) =>
+    drawn.has(target) ? describe(drawn.get(target), x, y) : hideTip();
   graph.onpointerleave = graph.onblur = hideTip;
   $("flame-reset").onclick = () => zoom(root);
   $("flame-watch").onclick = () => watches.propose(zoomed.name);

@@ -19,7 +19,10 @@ const functions = (() => {
     const bars = powers.map((power) => {
       const count = counts.get(power) ?? 0;
       const range = `${durationText(Math.floor(2 ** power))} to ${durationText(2 ** (power + 1))}`;
-      const made = element("i", { className: count ? "used" : "", title: `${range}: ${countText(count)} calls` });
+      const made = element("i", {
+        className: count ? "used" : "",
+        title: `${range}: ${countText(count)} calls`,
+      });
       made.style.height = `${Math.sqrt(count / most) * 100}%`;
       return made;
     });
@@ -46,19 +49,33 @@ const functions = (() => {
       update();
     };
     const decorate = (heading) => {
-      heading.replaceChildren(element("button", { onclick: choose, ariaLabel: `Sort by ${column.title}` }, column.title));
-      if (sort === column.key) heading.ariaSort = (sort === "function") !== isReversed ? "ascending" : "descending";
+      heading.replaceChildren(
+        element("button", { onclick: choose, ariaLabel: `Sort by ${column.title}` }, column.title),
+      );
+      if (sort === column.key)
+        heading.ariaSort = (sort === "function") !== isReversed ? "ascending" : "descending";
     };
     return { ...column, decorate };
   }
 
   function columnsOf(rows) {
     const listed = report.functions.reduce((sum, row) => sum + row.cpu_self_ns, 0);
-    const cpu = (report.truncated && report.totals.cpu_ns + report.totals.agent_cpu_ns) || listed || 1;
-    const figure = (title, key, text, hint) => ({ title, key, hint, cell: (row) => text(row[key]) });
+    const cpu =
+      (report.truncated && report.totals.cpu_ns + report.totals.agent_cpu_ns) || listed || 1;
+    const figure = (title, key, text, hint) => ({
+      title,
+      key,
+      hint,
+      cell: (row) => text(row[key]),
+    });
     const unknown = "a dash where calls cut by a window's edge could change it";
     const figures = [
-      figure("Own CPU", "cpu_self_ns", (ns) => meter(ns / cpu), "In the function itself, from stack samples"),
+      figure(
+        "Own CPU",
+        "cpu_self_ns",
+        (ns) => meter(ns / cpu),
+        "In the function itself, from stack samples",
+      ),
       figure("With callees", "cpu_total_ns", (ns) => percentText(ns / cpu), "From stack samples"),
       figure("Calls", "calls", countText, "Entries that Intel PT saw"),
       figure("Cut", "cut_calls", countText, "Calls whose entry or exit was not seen"),
@@ -69,9 +86,19 @@ const functions = (() => {
       figure("Max", "max_ns", durationText, "The longest whole call"),
     ].filter(({ key }) => report.functions.some((row) => row[key] != null));
     const watch = ({ function: name }) =>
-      !isLabel(name) && element("button", { onclick: () => watches.propose(name), ariaLabel: `Watch ${name}` }, "Watch this");
+      !isLabel(name) &&
+      element(
+        "button",
+        { onclick: () => watches.propose(name), ariaLabel: `Watch ${name}` },
+        "Watch this",
+      );
     return [
-      sortable({ title: "Function", key: "function", className: "name", cell: (row) => titled(row.function) }),
+      sortable({
+        title: "Function",
+        key: "function",
+        className: "name",
+        cell: (row) => titled(row.function),
+      }),
       { title: "Module", className: "module", cell: (row) => titled(row.module) },
       ...figures.map(sortable),
       histogramColumn(rows),
@@ -93,8 +120,13 @@ const functions = (() => {
     $("functions-summary").textContent =
       `${report.truncated ? "At least " : ""}${plural(matching.length, "function")}` +
       (rows.length < matching.length ? ` · the first ${MOST_ROWS} are shown` : "");
-    const nothing = isSearching ? "No function matches the search." : "No function ran in this span: the program was idle.";
-    replaceContent($("functions-table"), rows.length ? table(columnsOf(rows), rows) : emptyNote(nothing));
+    const nothing = isSearching
+      ? "No function matches the search."
+      : "No function ran in this span: the program was idle.";
+    replaceContent(
+      $("functions-table"),
+      rows.length ? table(columnsOf(rows), rows) : emptyNote(nothing),
+    );
   }
 
   async function load() {

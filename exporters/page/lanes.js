@@ -8,7 +8,9 @@ function callLanes(calls) {
   const byDepth = new Map();
   for (const call of calls) {
     if (!byDepth.has(call.depth)) byDepth.set(call.depth, []);
-    byDepth.get(call.depth).push(bar("call", call.function, call.time_ns, call.time_ns + call.duration_ns, call));
+    byDepth
+      .get(call.depth)
+      .push(bar("call", call.function, call.time_ns, call.time_ns + call.duration_ns, call));
   }
   return [...byDepth].sort(([a], [b]) => a - b).map(([, bars]) => bars);
 }
@@ -50,17 +52,22 @@ function sampleLanes(samples, period) {
 function overWaits(samples, waits) {
   let reached = -Infinity;
   return samples.map((sample) => {
-    const holds = (wait) => wait.time_ns <= sample.time_ns && sample.time_ns < wait.time_ns + wait.duration_ns;
+    const holds = (wait) =>
+      wait.time_ns <= sample.time_ns && sample.time_ns < wait.time_ns + wait.duration_ns;
     const wait = !sample.cpu_ns && waits.find(holds);
     reached = wait ? Math.max(wait.time_ns, reached) : sample.time_ns;
-    return wait ? { ...sample, time_ns: reached, cpu_ns: wait.time_ns + wait.duration_ns - reached } : sample;
+    return wait
+      ? { ...sample, time_ns: reached, cpu_ns: wait.time_ns + wait.duration_ns - reached }
+      : sample;
   });
 }
 
 function threadLanes(thread, { trigger, sample_period_ns }, isUntimed) {
   const timed = (list = []) => list.filter((item) => item.time_ns != null);
   const spans = (list, kind, nameOf) =>
-    timed(list).map((span) => bar(kind, nameOf(span), span.time_ns, span.time_ns + span.duration_ns));
+    timed(list).map((span) =>
+      bar(kind, nameOf(span), span.time_ns, span.time_ns + span.duration_ns),
+    );
   const calls = thread.samples.filter((sample) => sample.kind === "call");
   if (isUntimed) return [{ title: "calls, in order", lanes: callLanes(inOrder(calls)) }];
   const samples = timed(thread.samples).filter((sample) => sample.kind === "stack");
@@ -70,19 +77,25 @@ function threadLanes(thread, { trigger, sample_period_ns }, isUntimed) {
     { title: "off CPU", lanes: [spans(thread.off_cpu, "off", (span) => span.state)] },
     { title: "gaps", lanes: [spans(thread.gaps, "gap", (gap) => gap.reason.replace("_", " "))] },
     { title: "calls", lanes: callLanes(timed(calls)) },
-    { title: "stack samples", lanes: sampleLanes(overWaits(samples, timed(thread.off_cpu)), sample_period_ns) },
+    {
+      title: "stack samples",
+      lanes: sampleLanes(overWaits(samples, timed(thread.off_cpu)), sample_period_ns),
+    },
   ];
 }
 
 // Rows from top to bottom: { thread, bars: [] } as a heading, then { thread, title, bars }.
 function rowsOf(trace) {
-  const kinds = (kind) => trace.threads.flatMap((thread) => thread.samples.filter((s) => s.kind === kind));
+  const kinds = (kind) =>
+    trace.threads.flatMap((thread) => thread.samples.filter((s) => s.kind === kind));
   const calls = kinds("call");
   const isUntimed = calls.length > 0 && calls.every((call) => call.time_ns == null);
   const busiestFirst = [...trace.threads].sort((a, b) => b.samples.length - a.samples.length);
   const rows = busiestFirst.flatMap((thread) => {
     const own = threadLanes(thread, trace, isUntimed).flatMap(({ title, lanes }) =>
-      lanes.filter((bars) => bars.length).map((bars, depth) => ({ thread, title: depth ? "" : title, bars })),
+      lanes
+        .filter((bars) => bars.length)
+        .map((bars, depth) => ({ thread, title: depth ? "" : title, bars })),
     );
     return own.length ? [{ thread, isHeading: true, bars: [] }, ...own] : [];
   });
@@ -91,7 +104,7 @@ function rowsOf(trace) {
 
 // The index of the first bar that ends at or after `time`.
 function barAfter(bars, time, low = 0) {
-  for (let high = bars.length; low < high; ) {
+  for (let high = bars.length; low < high;) {
     const middle = (low + high) >> 1;
     if (bars[middle].end < time) low = middle + 1;
     else high = middle;

@@ -30,7 +30,11 @@ async function request(path, parameters = {}, method = "GET") {
   const headers = token ? { Authorization: `Bearer ${token.replace(/[^ -~]/g, "?")}` } : {};
   const url = `${path}?${new URLSearchParams(given)}`;
   const answer = await fetch(url, { method, headers }).catch(() => {
-    throw new Refusal(0, "The agent doesn't answer", "the program may have ended; what is shown is the last it sent");
+    throw new Refusal(
+      0,
+      "The agent doesn't answer",
+      "the program may have ended; what is shown is the last it sent",
+    );
   });
   if (answer.ok) return answer;
   const body = await answer.json().catch(() => ({}));
@@ -44,7 +48,13 @@ const source = isOffline
   ? {
       async status() {
         const { status, program, source, totals } = embedded("functions");
-        return { ...status, program, source, totals, coverage: totals.cpu_ns ? totals.coverage : null };
+        return {
+          ...status,
+          program,
+          source,
+          totals,
+          coverage: totals.cpu_ns ? totals.coverage : null,
+        };
       },
       tree: async () => embedded("tree"),
       functions: async () => embedded("functions"),

@@ -16,7 +16,11 @@ const percentText = (share) => (share == null ? "–" : `${(share * 100).toFixed
 
 function durationText(ns, digits = 3) {
   if (ns == null) return "–";
-  const units = [[1e9, "s"], [1e6, "ms"], [1e3, "µs"]];
+  const units = [
+    [1e9, "s"],
+    [1e6, "ms"],
+    [1e3, "µs"],
+  ];
   const [scale, unit] = units.find(([size]) => Math.abs(ns) >= size) ?? [1, "ns"];
   return `${Number((ns / scale).toPrecision(digits))} ${unit}`;
 }
@@ -55,13 +59,19 @@ const hideTip = () => ($("tip").hidden = true);
 
 // A column has a title, cell(row), and optionally a className, a hint and decorate(heading).
 function table(columns, rows) {
-  const cell = (tag, column, content) => element(tag, { className: column.className ?? "" }, content);
+  const cell = (tag, column, content) =>
+    element(tag, { className: column.className ?? "" }, content);
   const heading = (column) => {
     const made = Object.assign(cell("th", column, column.title), { title: column.hint ?? "" });
     column.decorate?.(made);
     return made;
   };
-  const line = (row) => element("tr", {}, columns.map((column) => cell("td", column, column.cell(row))));
+  const line = (row) =>
+    element(
+      "tr",
+      {},
+      columns.map((column) => cell("td", column, column.cell(row))),
+    );
   return element(
     "table",
     {},
@@ -75,6 +85,8 @@ function replaceContent(container, ...children) {
   const label = container.contains(document.activeElement) && document.activeElement.ariaLabel;
   container.replaceChildren(...children.flat().filter(Boolean));
   if (!label) return;
-  const same = [...container.querySelectorAll("button")].find((button) => button.ariaLabel === label);
+  const same = [...container.querySelectorAll("button")].find(
+    (button) => button.ariaLabel === label,
+  );
   same?.focus({ preventScroll: true });
 }

@@ -19,7 +19,8 @@ const timeline = (() => {
 
   const plotWidth = () => Math.max(scroller.clientWidth - GUTTER, 1);
   const timeAt = (x) => view.start + ((x - GUTTER) / plotWidth()) * (view.end - view.start);
-  const lengthText = (length, digits) => (data.isUntimed ? `${Math.round(length)} calls` : durationText(length, digits));
+  const lengthText = (length, digits) =>
+    data.isUntimed ? `${Math.round(length)} calls` : durationText(length, digits);
 
   function palette() {
     const style = getComputedStyle(canvas);
@@ -34,7 +35,12 @@ const timeline = (() => {
       if (!known[item.kind].has(item.name)) known[item.kind].set(item.name, choose(item));
       return known[item.kind].get(item.name);
     };
-    return { colourOf, ...Object.fromEntries(["ink", "faint", "line", "panel", "paper", "mono"].map((name) => [name, of(name)])) };
+    return {
+      colourOf,
+      ...Object.fromEntries(
+        ["ink", "faint", "line", "panel", "paper", "mono"].map((name) => [name, of(name)]),
+      ),
+    };
   }
 
   function write(text, x, y, room, colour) {
@@ -47,7 +53,7 @@ const timeline = (() => {
   function drawBars(bars, y, colours) {
     const width = plotWidth();
     const scale = width / (view.end - view.start);
-    for (let i = barAfter(bars, view.start); i < bars.length && bars[i].start <= view.end; ) {
+    for (let i = barAfter(bars, view.start); i < bars.length && bars[i].start <= view.end;) {
       const item = bars[i];
       const left = Math.max((item.start - view.start) * scale, 0);
       const size = Math.max(Math.min((item.end - view.start) * scale, width) - left, 1);
@@ -66,11 +72,18 @@ const timeline = (() => {
       pen.fillStyle = colours.panel;
       pen.fillRect(0, y, scroller.clientWidth, ROW - 1);
       const { name, tid, pid } = row.thread;
-      write(`${name || "thread"}  tid ${tid}  pid ${pid}`, 16, y, scroller.clientWidth, colours.ink);
+      write(
+        `${name || "thread"}  tid ${tid}  pid ${pid}`,
+        16,
+        y,
+        scroller.clientWidth,
+        colours.ink,
+      );
     } else {
       write(row.title, 16, y, GUTTER - 10, colours.faint);
       // A sample says little about a view that is shorter than the time between samples.
-      pen.globalAlpha = row.bars[0].kind === "sampled" && view.end - view.start < samplePeriod ? 0.35 : 1;
+      pen.globalAlpha =
+        row.bars[0].kind === "sampled" && view.end - view.start < samplePeriod ? 0.35 : 1;
       drawBars(row.bars, y, colours);
       pen.globalAlpha = 1;
     }
@@ -80,7 +93,9 @@ const timeline = (() => {
   function drawAxis(colours) {
     const length = view.end - view.start;
     const rough = Math.max((length * 110) / plotWidth(), 1);
-    const step = [1, 2, 5, 10].map((n) => n * 10 ** Math.floor(Math.log10(rough))).find((n) => n >= rough);
+    const step = [1, 2, 5, 10]
+      .map((n) => n * 10 ** Math.floor(Math.log10(rough)))
+      .find((n) => n >= rough);
     pen.fillStyle = colours.paper;
     pen.fillRect(0, 0, scroller.clientWidth, AXIS);
     write(lengthText(Math.round(view.start), 9), 16, 3, GUTTER - 10, colours.ink);
@@ -98,16 +113,26 @@ const timeline = (() => {
     if (!data || !width) return;
     Object.assign(canvas, { width: width * devicePixelRatio, height: height * devicePixelRatio });
     Object.assign(canvas.style, { width: `${width}px`, height: `${height}px` });
-    $("timeline-height").style.height = `${Math.max(AXIS + (data.rows.length + 1) * ROW - height, 0)}px`;
+    $("timeline-height").style.height =
+      `${Math.max(AXIS + (data.rows.length + 1) * ROW - height, 0)}px`;
     pen.scale(devicePixelRatio, devicePixelRatio);
     const colours = palette();
     pen.font = `11px ${colours.mono}`;
     const first = Math.floor(scroller.scrollTop / ROW);
     data.rows
       .slice(first, first + Math.ceil(height / ROW))
-      .forEach((row, index) => drawRow(row, AXIS + (first + index) * ROW - scroller.scrollTop, colours));
+      .forEach((row, index) =>
+        drawRow(row, AXIS + (first + index) * ROW - scroller.scrollTop, colours),
+      );
     if (data.rows.length) drawAxis(colours);
-    else write("Nothing was recorded in this span: the program was idle.", 16, 30, width, colours.faint);
+    else
+      write(
+        "Nothing was recorded in this span: the program was idle.",
+        16,
+        30,
+        width,
+        colours.faint,
+      );
     canvas.dataset.span = view.end - view.start;
   }
 
@@ -127,7 +152,8 @@ const timeline = (() => {
   }
 
   const frame = ({ start, end }) => show(start - (end - start) * 0.02, end + (end - start) * 0.02);
-  const move = (share) => show(...[view.start, view.end].map((time) => time + share * (view.end - view.start)));
+  const move = (share) =>
+    show(...[view.start, view.end].map((time) => time + share * (view.end - view.start)));
 
   function zoom(factor, pivot = (view.start + view.end) / 2) {
     if (factor > 1 || view.end - view.start > 10)
@@ -144,7 +170,8 @@ const timeline = (() => {
     const bars = data?.rows[Math.floor((offsetY - AXIS + scroller.scrollTop) / ROW)]?.bars;
     if (!bars || offsetX < GUTTER || offsetY < AXIS) return undefined;
     const exact = bars[barAfter(bars, timeAt(offsetX))];
-    const near = exact?.start <= timeAt(offsetX) ? exact : bars[barAfter(bars, timeAt(offsetX - 2))];
+    const near =
+      exact?.start <= timeAt(offsetX) ? exact : bars[barAfter(bars, timeAt(offsetX - 2))];
     return near?.start <= timeAt(offsetX + 2) ? near : undefined;
   }
 
@@ -152,20 +179,34 @@ const timeline = (() => {
     const length = lengthText(item.end - item.start);
     const { cut, anchored, module } = item.sample ?? {};
     const what = {
-      call: cut ? `At least ${length}: the call's ${cut === "both" ? "start and end were" : `${cut} was`} not recorded` : `A call of ${length}`,
+      call: cut
+        ? `At least ${length}: the call's ${cut === "both" ? "start and end were" : `${cut} was`} not recorded`
+        : `A call of ${length}`,
       sampled: `On the stack in samples over about ${length}; not a call`,
       gap: `${length} without a trace`,
       off: `${length} off the CPU`,
     }[item.kind];
-    showTip(x, y, item.name, module, what, `At ${lengthText(item.start, 10)}`, anchored === false && "Its outer callers are unknown");
+    showTip(
+      x,
+      y,
+      item.name,
+      module,
+      what,
+      `At ${lengthText(item.start, 10)}`,
+      anchored === false && "Its outer callers are unknown",
+    );
   }
 
-  canvas.addEventListener("wheel", (event) => {
-    event.preventDefault();
-    if (event.shiftKey) scroller.scrollTop += event.deltaY || event.deltaX;
-    else if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) move(event.deltaX / plotWidth());
-    else zoom(Math.exp(event.deltaY / 300), timeAt(event.offsetX));
-  }, { passive: false });
+  canvas.addEventListener(
+    "wheel",
+    (event) => {
+      event.preventDefault();
+      if (event.shiftKey) scroller.scrollTop += event.deltaY || event.deltaX;
+      else if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) move(event.deltaX / plotWidth());
+      else zoom(Math.exp(event.deltaY / 300), timeAt(event.offsetX));
+    },
+    { passive: false },
+  );
   canvas.onpointerdown = (event) => {
     drag = event;
     canvas.setPointerCapture(event.pointerId);
@@ -210,25 +251,41 @@ const timeline = (() => {
       plural(data.sampleCount, "stack sample"),
       truncated && "cut to the longest calls and newest samples",
       data.isUntimed && "the trace has no times",
-    ].filter(Boolean).join(" · ");
+    ]
+      .filter(Boolean)
+      .join(" · ");
   }
 
-  const asked = () => [path, path === "trace" ? { limit: $("timeline-limit").value, ...chosenSpan() } : {}];
+  const asked = () => [
+    path,
+    path === "trace" ? { limit: $("timeline-limit").value, ...chosenSpan() } : {},
+  ];
 
   // Only when asked: a picture that moves can't be studied, and traces cost the agent the most.
   async function load(isUpdate) {
     if (data && isUpdate) return;
     $("timeline-summary").textContent = "Loading…";
-    const trace = await source.trace(...asked()).finally(() => ($("timeline-summary").textContent = ""));
+    const trace = await source
+      .trace(...asked())
+      .finally(() => ($("timeline-summary").textContent = ""));
     data = rowsOf(trace);
     samplePeriod = trace.trigger ? 0 : trace.sample_period_ns; // a watch samples faster
     windows = windowsOf(data.rows);
     const filled = data.rows.filter((row) => row.bars.length);
     whole = {
-      start: filled.reduce((start, row) => Math.min(start, row.bars[0].start), filled[0]?.bars[0].start ?? 0),
-      end: filled.reduce((end, row) => Math.max(end, row.bars.at(-1).end), filled[0]?.bars[0].end ?? 1),
+      start: filled.reduce(
+        (start, row) => Math.min(start, row.bars[0].start),
+        filled[0]?.bars[0].start ?? 0,
+      ),
+      end: filled.reduce(
+        (end, row) => Math.max(end, row.bars.at(-1).end),
+        filled[0]?.bars[0].end ?? 1,
+      ),
     };
-    windowIndex = windows.reduce((best, { count }, index) => (count >= windows[best].count ? index : best), 0);
+    windowIndex = windows.reduce(
+      (best, { count }, index) => (count >= windows[best].count ? index : best),
+      0,
+    );
     const { time_ns: start, duration_ns: length } = trace.trigger ?? {};
     frame(length ? { start, end: start + length } : (windows[windowIndex] ?? whole));
     $("timeline-summary").textContent = summary(trace);

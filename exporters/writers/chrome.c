@@ -80,9 +80,9 @@ static void write_async_edge(struct chrome_writer *writer, const struct pta_bar 
                                  [PTA_TRACK_OFF_CPU] = { "off_cpu", "off CPU: " } };
     int tid = writer->timeline.tid;
     start_event(writer, is_end ? 'e' : 'b', is_end ? bar->end : bar->begin, out);
-    pta_buffer_printf(out, ",\"cat\":\"%s\",\"id2\":{\"local\":\"%d%s\"},\"name\":",
-                      kinds[bar->track].category, tid,
-                      bar->track == PTA_TRACK_SAMPLES ? "" : bar->label);
+    pta_buffer_printf(
+        out, ",\"cat\":\"%s\",\"id2\":{\"local\":\"%d%s\"},\"name\":", kinds[bar->track].category,
+        tid, bar->track == PTA_TRACK_SAMPLES ? "" : bar->label);
     if (bar->label)
         pta_buffer_printf(out, "\"%s%s (thread %d)\"", kinds[bar->track].prefix, bar->label, tid);
     else

@@ -38,7 +38,9 @@ def sampled(host, count=100):
 @pytest.fixture
 def pprof(tmp_path):
     def run_pprof(*words):
-        return run(tool("go"), "tool", "pprof", *words, env=environment() | {"PPROF_TMPDIR": str(tmp_path)})
+        return run(
+            tool("go"), "tool", "pprof", *words, env=environment() | {"PPROF_TMPDIR": str(tmp_path)}
+        )
 
     return run_pprof
 
@@ -52,7 +54,10 @@ def test_prometheus_scrapes_and_finds_the_hottest_function(start, tmp_path):
     host = start([PROGRAMS / "split"], rate=500, labels="team=a b,source=x").ready()
     with prometheus([host], tmp_path) as query:
         hottest = "topk(1, rate(ptagent_function_cpu_seconds_total[20s]) > 0.05)"
-        assert wait_for(lambda: query(hottest), "a rate")[0]["metric"]["function"] in ("spin", "next")
+        assert wait_for(lambda: query(hottest), "a rate")[0]["metric"]["function"] in (
+            "spin",
+            "next",
+        )
         info = query("ptagent_info")[0]["metric"]
     assert (info["program"], info["team"], info["exported_source"]) == ("split", "a b", "x")
     assert info["build_id"] in run(tool("readelf"), "-n", PROGRAMS / "split")
@@ -119,7 +124,9 @@ def test_two_deploys_compare(start, pprof, tmp_path):
         (tmp_path / name).write_bytes(host.get("/profile?format=pprof"))
         host.close()
     top = pprof("-top", "-diff_base", tmp_path / "old", tmp_path / "new")
-    assert re.search(r"^ *\d.* (spin|next).*$", top, re.M) and re.search(r"^ *-\d.*window.hacked", top, re.M)
+    assert re.search(r"^ *\d.* (spin|next).*$", top, re.M) and re.search(
+        r"^ *-\d.*window.hacked", top, re.M
+    )
 
 
 def test_a_stripped_programs_profile_is_named_later(start, pprof, tmp_path):
@@ -154,7 +161,12 @@ def test_a_scraped_profile_stays_within_pyroscopes_limits(pprof, synthetic, tmp_
 
 @pytest.mark.parametrize(
     "ending, mark",
-    [(".html", b"data-tree"), (".svg", b"<svg"), (".folded", b";handle_request;step "), (".pb.gz", b"\x1f\x8b")],
+    [
+        (".html", b"data-tree"),
+        (".svg", b"<svg"),
+        (".folded", b";handle_request;step "),
+        (".pb.gz", b"\x1f\x8b"),
+    ],
 )
 def test_a_program_leaves_a_file_in_the_format_of_its_ending(tmp_path, ending, mark):
     output = tmp_path / f"out{ending}"
@@ -209,7 +221,9 @@ def test_metrics_answer_among_idle_slow_vanishing_and_oversized_clients(start):
 )
 def test_short_of_memory_an_answer_is_right_or_fails(synthetic, public, path):
     expected = synthetic(calls=20, functions=3).get(path)
-    agent = synthetic(calls=20, functions=3, under=["env", f"LD_PRELOAD={public}/libscarce_memory.so"])
+    agent = synthetic(
+        calls=20, functions=3, under=["env", f"LD_PRELOAD={public}/libscarce_memory.so"]
+    )
     outcomes = set()
     for _ in range(150):
         try:
@@ -222,7 +236,17 @@ def test_short_of_memory_an_answer_is_right_or_fails(synthetic, public, path):
 
 
 def status_as(user, *words):
-    command = [tool("curl"), "-s", "--noproxy", "*", "-o", "/dev/null", "-w", "%{http_code}", *words]
+    command = [
+        tool("curl"),
+        "-s",
+        "--noproxy",
+        "*",
+        "-o",
+        "/dev/null",
+        "-w",
+        "%{http_code}",
+        *words,
+    ]
     return int(run(*command, user=user, group=user, extra_groups=[]))
 
 
@@ -232,7 +256,15 @@ def test_another_local_user_gets_only_health_and_metrics(start, public, owner):
     host = start([public / "split"], user=owner).ready()
     for path in ("/healthz", "/metrics"):
         assert status_as(4343, host.url + path) == 200
-    for path in ("/", "/trace", "/functions", "/status", "/profile", "/debug/pprof/profile", "/captures/1"):
+    for path in (
+        "/",
+        "/trace",
+        "/functions",
+        "/status",
+        "/profile",
+        "/debug/pprof/profile",
+        "/captures/1",
+    ):
         assert status_as(4343, host.url + path) == 403
     assert status_as(4343, "-X", "POST", host.url + "/stop") == 403
     assert status_as(owner, host.url + "/trace") == status_as(0, host.url + "/trace") == 200

@@ -34,7 +34,9 @@ def worked(start):
         host.tell("")
 
         def has_figure():
-            rows = [row for row in host.json("/functions")["functions"] if row["function"] == FUNCTION]
+            rows = [
+                row for row in host.json("/functions")["functions"] if row["function"] == FUNCTION
+            ]
             return rows and rows[0][figure] and rows[0]["cpu_total_ns"] > 200e6
 
         wait_for(has_figure, f"{figure} of {FUNCTION}")
@@ -61,7 +63,9 @@ def test_the_page_asks_for_a_token_and_shows_samples(worked, tmp_path):
 def test_the_page_loads_where_a_token_is_required_and_says_when_the_program_ends(start, tmp_path):
     token, port = tmp_path / "token", free_port()
     token.write_text("s3cr+t/=")
-    host = start([PROGRAMS / "burst"], port=port, listen=f"0.0.0.0:{port}", token_file=token).ready()
+    host = start(
+        [PROGRAMS / "burst"], port=port, listen=f"0.0.0.0:{port}", token_file=token
+    ).ready()
     drive("ended", host.url, "s3cr+t/=", host.pid)
 
 

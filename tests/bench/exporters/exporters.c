@@ -41,6 +41,9 @@ static const struct route {
     { "/trace?limit=0", "Accept-Encoding: gzip", true },
     { "/trace?limit=0&format=perfetto", "", true },
     { "/trace?limit=0&format=pftrace", "", true },
+    { "/trace?limit=0&format=instructions", "", true },
+    { "/trace?format=perf", "", false },
+    { "/captures/1", "", false },
 };
 
 struct result {
@@ -90,7 +93,7 @@ static void measure(uint16_t port, const struct size *size, const struct route *
     qsort(runs, RUNS, sizeof *runs, by_time);
     const struct result *median = &runs[RUNS / 2];
     double ns = (double)median->ns;
-    printf("%-33s %-37s %9.2f %11lu %9lu", route->path, route->header, ns / 1e6, first.bytes,
+    printf("%-35s %-37s %9.2f %11lu %9lu", route->path, route->header, ns / 1e6, first.bytes,
            first.heap / PTA_KIB);
     if (route->has_all_calls)
         printf(" %10.1f", (double)size->calls / ns * 1e3);
@@ -108,7 +111,7 @@ int main(void)
             synthetic_agent_start(agent, listener, &(struct pta_access_options){ .is_local = true },
                                   &error) < 0)
             return 1;
-        printf("\n%s: %lu calls, %u functions\n%-71s %9s %11s %9s %10s\n", size->name, size->calls,
+        printf("\n%s: %lu calls, %u functions\n%-73s %9s %11s %9s %10s\n", size->name, size->calls,
                size->functions, "request", "ms", "bytes", "heap KiB", "M calls/s");
         for (size_t i = 0; i < PTA_COUNT(routes); i++)
             measure(port, size, &routes[i]);

@@ -25,5 +25,7 @@ await withPage(async (page) => {
     return times.sort((a, b) => a - b);
   });
   const at = (share) => frames[Math.floor(share * (frames.length - 1))].toFixed(1);
-  console.log(`frames: median ${at(0.5)} ms, 95th percentile ${at(0.95)} ms, longest ${at(1)} ms (16.7 is 60 a second)`);
+  console.log(
+    `frames: median ${at(0.5)} ms, 95th percentile ${at(0.95)} ms, longest ${at(1)} ms (16.7 is 60 a second)`,
+  );
 }).finally(() => server.stdin.end());

@@ -13,7 +13,10 @@ export async function withPage(use) {
     const page = await context.newPage();
     const faults = [];
     page.on("pageerror", (error) => faults.push(error.stack));
-    page.on("console", (line) => line.text().includes("Content Security Policy") && faults.push(line.text()));
+    page.on(
+      "console",
+      (line) => line.text().includes("Content Security Policy") && faults.push(line.text()),
+    );
     await use(page, context).finally(() => assert.deepEqual(faults, []));
   } finally {
     await browser.close();
@@ -22,5 +25,6 @@ export async function withPage(use) {
 
 // Keeps a picture if SCREENSHOTS names a folder.
 export async function photograph(page, name) {
-  if (process.env.SCREENSHOTS) await page.screenshot({ path: `${process.env.SCREENSHOTS}/${name}.png` });
+  if (process.env.SCREENSHOTS)
+    await page.screenshot({ path: `${process.env.SCREENSHOTS}/${name}.png` });
 }

@@ -7,7 +7,8 @@ import { photograph, withPage } from "./browser.mjs";
 const [scenario, url, ...words] = process.argv.slice(2);
 
 const shows = (page, selector, hasText) => page.locator(selector, { hasText }).first().waitFor();
-const visibleSpan = async (page) => Number(await page.locator("canvas[data-span]").getAttribute("data-span"));
+const visibleSpan = async (page) =>
+  Number(await page.locator("canvas[data-span]").getAttribute("data-span"));
 
 async function useFlameGraph(page, name) {
   const frame = page.locator(".frame", { hasText: name }).first();
@@ -35,7 +36,10 @@ async function useTimeline(page, summary) {
   await page.mouse.move(700, 300);
   await photograph(page, `${scenario}-timeline`);
   await page.mouse.wheel(0, -600);
-  await page.waitForFunction((span) => document.querySelector("canvas").dataset.span < span / 2, before);
+  await page.waitForFunction(
+    (span) => document.querySelector("canvas").dataset.span < span / 2,
+    before,
+  );
   await photograph(page, `${scenario}-timeline-zoomed`);
 }
 
@@ -45,7 +49,10 @@ async function useTable(page, name) {
   await photograph(page, `${scenario}-functions`);
   await page.getByRole("button", { name: "Sort by Function" }).click();
   const names = await page.locator("#functions td.name").allTextContents();
-  assert.deepEqual(names, [...names].sort((a, b) => a.localeCompare(b)));
+  assert.deepEqual(
+    names,
+    [...names].sort((a, b) => a.localeCompare(b)),
+  );
 }
 
 async function useCounters(page, selector, text) {
@@ -57,7 +64,10 @@ async function useCounters(page, selector, text) {
 
 async function downloaded(page, label) {
   await page.click("#download summary");
-  const [download] = await Promise.all([page.waitForEvent("download"), page.getByText(label).click()]);
+  const [download] = await Promise.all([
+    page.waitForEvent("download"),
+    page.getByText(label).click(),
+  ]);
   return readFile(await download.path());
 }
 
@@ -65,7 +75,9 @@ async function downloaded(page, label) {
 async function usePerfetto(page, context) {
   const body = `<script>onmessage = ({ data, source }) => data === "PING"
     ? source.postMessage("PONG", "*") : (window.received = data.perfetto.buffer.byteLength)</script>`;
-  await context.route("https://ui.perfetto.dev/**", (route) => route.fulfill({ contentType: "text/html", body }));
+  await context.route("https://ui.perfetto.dev/**", (route) =>
+    route.fulfill({ contentType: "text/html", body }),
+  );
   const [viewer] = await Promise.all([context.waitForEvent("page"), page.click("#perfetto")]);
   await viewer.waitForFunction(() => window.received > 1000, null, { polling: 100 });
   await viewer.close();
@@ -84,8 +96,14 @@ const scenarios = {
     await photograph(page, `${scenario}-dark`);
     assert.equal(await page.getAttribute("html", "data-theme"), "dark");
     assert.equal(await page.evaluate(() => window.hacked ?? document.querySelector("img")), null);
-    assert.ok(JSON.parse(await downloaded(page, /Timeline (as Chrome|for Perfetto or)/)).traceEvents.length > 1000);
-    assert.deepEqual(requested.filter((address) => !address.startsWith(url)), []);
+    assert.ok(
+      JSON.parse(await downloaded(page, /Timeline (as Chrome|for Perfetto or)/)).traceEvents
+        .length > 1000,
+    );
+    assert.deepEqual(
+      requested.filter((address) => !address.startsWith(url)),
+      [],
+    );
     if (url.startsWith("http")) await usePerfetto(page, context);
   },
 
@@ -151,7 +169,10 @@ const scenarios = {
   // words: a trace, and a thread's name in it.
   async speedscope(page) {
     const complaints = [];
-    page.on("console", (line) => ["warning", "error"].includes(line.type()) && complaints.push(line.text()));
+    page.on(
+      "console",
+      (line) => ["warning", "error"].includes(line.type()) && complaints.push(line.text()),
+    );
     page.on("dialog", (dialog) => complaints.push(dialog.message()) && dialog.dismiss());
     await page.goto(url);
     await page.setInputFiles("input[type=file]", words[0]);

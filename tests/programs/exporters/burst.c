@@ -1,5 +1,6 @@
-/* On its first input, handles made-up requests on a thread called "busy" for a moment. Then it rests,
- * so that a slow test doesn't keep a core busy, and makes one slow request for each further byte. */
+/* On its first input, handles made-up requests on a thread called "busy" for a moment. Then it
+ * rests, so that a slow test doesn't keep a core busy, and makes one slow request for each further
+ * byte. */
 #include <pthread.h>
 #include <stdio.h>
 #include <time.h>

@@ -156,3 +156,27 @@ struct pta_cursor *synthetic_cursor(struct synthetic *data)
     data->open_cursors++;
     return &cursor->base;
 }
+
+static int next_instruction(struct pta_cursor *cursor, struct pta_event *event)
+{
+    uint64_t request = ((struct cursor *)cursor)->request;
+    int result = next(cursor, event);
+    if (result > 0 && event->kind == PTA_EVENT_CALL)
+        *event = (struct pta_event){ PTA_EVENT_INSTRUCTION,
+                                     .flags = request ? 0 : PTA_UNTIMED,
+                                     .function = event->function,
+                                     .tsc = event->tsc,
+                                     .address = 0x401004,
+                                     .offset = 4,
+                                     .value = request,
+                                     .text = "push %rbp" };
+    return result;
+}
+
+struct pta_cursor *synthetic_instructions(struct synthetic *data)
+{
+    struct pta_cursor *cursor = synthetic_cursor(data);
+    if (cursor)
+        cursor->next = next_instruction;
+    return cursor;
+}

@@ -31,6 +31,8 @@ struct synthetic {
 
 void synthetic_init(struct synthetic *data, uint64_t calls, uint32_t functions);
 struct pta_cursor *synthetic_cursor(struct synthetic *data);
+/* An instruction in place of each call; those of the first request have no time. */
+struct pta_cursor *synthetic_instructions(struct synthetic *data);
 void synthetic_free(struct synthetic *data);
 
 struct synthetic_agent {

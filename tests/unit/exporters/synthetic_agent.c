@@ -79,7 +79,8 @@ static int open_trace(struct pta_backend *backend, const struct pta_query *query
     if (defers(backend))
         return -EAGAIN;
     agent_of(backend)->last_query = *query;
-    *cursor = synthetic_cursor(&agent_of(backend)->data);
+    *cursor =
+        (query->instructions ? synthetic_instructions : synthetic_cursor)(&agent_of(backend)->data);
     return *cursor ? 0 : pta_fail_memory(error);
 }
 
@@ -98,8 +99,11 @@ static int read_report(struct pta_backend *backend, const struct pta_query *quer
 static int read_recording(struct pta_backend *backend, const struct pta_query *query,
                           struct pta_buffer *file, struct pta_error *error)
 {
-    (void)backend, (void)query, (void)file;
-    return pta_fail(error, EOPNOTSUPP, "use another format", "there is no recording");
+    if (query->tid)
+        return pta_fail(error, EOPNOTSUPP, "use another format", "that thread has no recording");
+    for (uint64_t i = 0; i < agent_of(backend)->data.calls; i++)
+        pta_buffer_add(file, &i, sizeof i);
+    return 0;
 }
 
 /* Answers with what it was asked; only capture 1 exists. */

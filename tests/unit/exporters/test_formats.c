@@ -286,7 +286,8 @@ static int blocked_next(struct pta_cursor *cursor, struct pta_event *event)
 {
     int result = timed_next(cursor, event);
     if (event->kind == PTA_EVENT_COUNTER)
-        *event = (struct pta_event){ PTA_EVENT_STACK, .tsc = event->tsc, .depth = 1, .frames = data.frames };
+        *event = (struct pta_event){ PTA_EVENT_STACK, .tsc = event->tsc, .depth = 1,
+                                     .frames = data.frames };
     else if (event->kind == PTA_EVENT_STACK)
         event->kind = PTA_EVENT_INSTRUCTION;
     return result;
@@ -296,8 +297,10 @@ static void a_blocked_threads_stack_spans_its_wait(void **state)
 {
     (void)state;
     export_with("perfetto", (struct pta_export){ .cursor = changed_cursor(blocked_next) });
-    assert_non_null(strstr(out.bytes, "{\"ph\":\"b\",\"pid\":100,\"tid\":101,\"ts\":2.4,\"cat\":\"sampled\""));
-    assert_non_null(strstr(out.bytes, "{\"ph\":\"e\",\"pid\":100,\"tid\":101,\"ts\":3.6,\"cat\":\"sampled\""));
+    assert_non_null(
+        strstr(out.bytes, "{\"ph\":\"b\",\"pid\":100,\"tid\":101,\"ts\":2.4,\"cat\":\"sampled\""));
+    assert_non_null(
+        strstr(out.bytes, "{\"ph\":\"e\",\"pid\":100,\"tid\":101,\"ts\":3.6,\"cat\":\"sampled\""));
 }
 
 static Pta__Perfetto__Trace *export_pftrace(void)

@@ -160,7 +160,7 @@ static void wrong_requests_get_a_cause_and_a_remedy(void **state)
         { "GET /trace?function=a%00b", 400 },
         { "GET /trace?format=svg", 400 },
         { "GET /trace?format=%ff", 400 },
-        { "GET /trace?format=perf", 409 },
+        { "GET /trace?format=perf&tid=1", 409 },
         { "GET /functions?sort=colour", 400 },
         { "GET /debug/pprof/profile?seconds=601", 400 },
     };
@@ -229,6 +229,31 @@ static void a_capture_has_its_trigger_even_if_the_backend_defers(void **state)
     assert_int_equal(agent->last_query.capture, 1);
     agent->deferrals = 5;
     assert_int_equal(ask("POST /stop"), 200);
+}
+
+static void a_recording_arrives_whole_as_a_download(void **state)
+{
+    (void)state;
+    agent->data.calls = 100000;
+    start();
+    assert_int_equal(ask("GET /trace?format=perf"), 200);
+    assert_reply_has("filename=\"ptagent.data\"");
+    const char *body = strstr(reply.bytes, "\r\n\r\n") + 4;
+    struct pta_reader reader = pta_reader_of(body, reply.size - (size_t)(body - reply.bytes));
+    for (uint64_t i = 0; i < agent->data.calls; i++)
+        assert_int_equal(pta_reader_u64(&reader), i);
+    assert_ptr_equal(reader.at, reader.end);
+}
+
+static void instructions_have_a_count_an_offset_and_no_invented_time(void **state)
+{
+    (void)state;
+    start();
+    assert_int_equal(ask("GET /trace?format=instructions&offset=3&count=3"), 200);
+    assert_reply_has("# pid 100 tid 101 worker\n"
+                     "0\ttsc=unavailable\t0x0000000000401004\tlibleaf.so`leaf_3+0x4\tpush %rbp\n");
+    assert_reply_has("\n1\ttsc=0x200000000002710\t0x0000000000401004\tshop`serve+0x4\tpush %rbp\n"
+                     "# more instructions follow the limit\n");
 }
 
 static void syntax_and_compression_are_negotiated(void **state)
@@ -478,6 +503,8 @@ int main(void)
         TEST(times_are_read_as_people_type_them),
         TEST(parameters_come_from_the_url_a_form_or_json),
         TEST(a_capture_has_its_trigger_even_if_the_backend_defers),
+        TEST(a_recording_arrives_whole_as_a_download),
+        TEST(instructions_have_a_count_an_offset_and_no_invented_time),
         TEST(syntax_and_compression_are_negotiated),
         TEST(names_that_a_web_site_could_use_are_refused),
         TEST(each_token_opens_its_routes_and_follows_its_file),
