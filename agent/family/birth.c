@@ -4,6 +4,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "decode/base/user.h"
+
 /* A wrapper often ends before its child's agent starts, so this can't wait until then. */
 static void note_parent(struct pta_birth *birth, const struct pta_listen_address *setting)
 {
@@ -21,7 +23,7 @@ static void note_parent(struct pta_birth *birth, const struct pta_listen_address
 void pta_birth_note(struct pta_birth *birth, const struct pta_listen_address *setting,
                     pid_t named_root)
 {
-    *birth = (struct pta_birth){ .user = geteuid(), .named_root = named_root };
+    *birth = (struct pta_birth){ .user = pta_own_user(), .named_root = named_root };
     if (!pta_process_facts(0, &birth->first))
         birth->first = (struct pta_process_facts){ .pid = getpid() };
     if (!named_root)

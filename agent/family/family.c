@@ -10,6 +10,7 @@
 #include "agent/family/door.h"
 #include "agent/family/hub.h"
 #include "decode/base/now.h"
+#include "decode/base/user.h"
 
 #define SEEK_NS (3 * PTA_SECOND)
 #define LONGEST_RETRY_NS (30 * PTA_SECOND)
@@ -38,7 +39,7 @@ struct pta_family *pta_family_new(struct pta_link *link, struct pta_backend *loc
 static void note_user(struct pta_family *family)
 {
     /* What it gathered for other users must not pass to its new one, or to that user's members. */
-    uid_t user = geteuid();
+    uid_t user = pta_own_user();
     if (user != family->kin.user && user != 0 && user != family->kin.founder)
         pta_archive_hold(&family->archive, -1);
     family->real_user = getuid();

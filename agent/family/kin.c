@@ -11,6 +11,7 @@
 #include "agent/capture/sysfs.h"
 #include "agent/family/listener.h"
 #include "decode/base/buffer.h"
+#include "decode/base/user.h"
 #include "decode/base/util.h"
 
 #define MAX_GENERATIONS 256
@@ -56,11 +57,18 @@ static bool find_parent(const struct pta_process_facts *child, struct pta_proces
            parent->start <= child->start;
 }
 
+/* Whoever starts another user's program, as through sudo, gains no rights over it. */
+static bool is_within_rights(pid_t parent, pid_t child)
+{
+    uid_t user = pta_user_of(parent, 0);
+    return user == 0 || user == pta_user_of(child, user);
+}
+
 static void climb(struct pta_process_facts *top, const struct pta_listen_address *setting)
 {
     struct pta_process_facts parent;
-    for (int i = 0;
-         i < MAX_GENERATIONS && find_parent(top, &parent) && has_same_agent(parent.pid, setting);
+    for (int i = 0; i < MAX_GENERATIONS && find_parent(top, &parent) &&
+                    has_same_agent(parent.pid, setting) && is_within_rights(parent.pid, top->pid);
          i++)
         *top = parent;
 }
@@ -101,12 +109,12 @@ void pta_kin_find(struct pta_kin *kin, struct pta_birth *birth,
 {
     *kin = (struct pta_kin){ .scope = birth->pid_namespace << 32 | scope_of(setting),
                              .top = birth->first,
-                             .user = geteuid(),
+                             .user = pta_own_user(),
                              .founder = birth->user };
     if (birth->named_root) {
         pta_process_facts(birth->named_root, &kin->top);
     } else {
-        if (birth->parent_is_kin)
+        if (birth->parent_is_kin && is_within_rights(birth->parent.pid, birth->first.pid))
             kin->top = birth->parent;
         climb(&kin->top, setting);
         /* One that was started by a stranger is no orphan of a wrapper, whatever became of that. */
@@ -114,8 +122,8 @@ void pta_kin_find(struct pta_kin *kin, struct pta_birth *birth,
                             birth->parent.session == birth->first.session;
         kin->is_orphan = !had_stranger && is_orphan(&kin->top);
     }
-    if (kin->top.pid != birth->first.pid)
-        kin->founder = pta_user_of(kin->top.pid, birth->user);
+    if (kin->top.pid != birth->first.pid && pta_user_of(kin->top.pid, birth->user) == 0)
+        kin->founder = 0;
     if (!birth->family_id)
         birth->family_id = pta_process_id(&kin->top);
 }

@@ -7,8 +7,8 @@ struct pta_kin {
     uint64_t scope;               /* the listen setting and the PID namespace */
     struct pta_process_facts top; /* the root, as far as this process can see */
     bool is_orphan;               /* the top's own parent has ended, so it may have kin elsewhere */
-    uid_t user;    /* its own as this run began: a host may act as another for a moment */
-    uid_t founder; /* the user that started the family */
+    uid_t user;                   /* pta_own_user() as this run began */
+    uid_t founder;                /* the user that started the family */
 };
 
 /* Also gives birth->family_id a value, if it has none. */
