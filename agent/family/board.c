@@ -10,6 +10,9 @@
 
 #define SIZE sizeof(struct pta_metrics)
 #define SEALS (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_FUTURE_WRITE | F_SEAL_SEAL)
+/* Forked children read it. Without the last flag, the runtime would take it for a library's pool
+ * and keep it from them. */
+#define INHERITED_MEMORY (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
 
 void pta_board_init(struct pta_board *board, struct pta_birth *birth)
 {
@@ -64,7 +67,7 @@ int pta_board_open(struct pta_board *board)
     struct pta_metrics *metrics = create_sealed(&board->file, &followed);
     /* A limit on file sizes forbids memory files too. */
     if (!metrics)
-        followed = metrics = map(PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
+        followed = metrics = map(PROT_READ | PROT_WRITE, INHERITED_MEMORY, -1);
     if (!metrics)
         return -ENOMEM;
     board->began_empty = !board->birth->counters;
@@ -123,7 +126,7 @@ bool pta_board_follow_copy(struct pta_board *board, struct pta_reader metrics)
 {
     if (board->file < 0 || metrics.end - metrics.at != SIZE)
         return false;
-    struct pta_metrics *copy = map(PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
+    struct pta_metrics *copy = map(PROT_READ | PROT_WRITE, INHERITED_MEMORY, -1);
     return copy && follow(board, memcpy(copy, metrics.at, SIZE), pta_board_counted(board) + 1);
 }
 

@@ -427,3 +427,14 @@ def test_the_stub_needs_only_libc_and_exports_only_its_own_and_libcs_names():
     (libc,) = re.findall(r"=> (\S+)", libraries)
     assert "libc.so" in libc
     assert all(n.startswith("ptagent_") for n in names(BUILD / "libptagent.so") - names(libc))
+
+
+def test_a_child_survives_where_memory_files_are_too_large(start, public):
+    script = "import os; input(); os.fork() or (print('forked', flush=True), input(), os._exit(0)); print(os.wait()[1])"
+    command = [tool("prlimit"), "--fsize=4096", "/usr/bin/python3", "-c", script]
+    host = start(command).ready()
+    host.tell("")
+    assert host.hear() == "forked"
+    wait_for(lambda: len(host.json("/status")["processes"]) == 2, "the child's agent")
+    host.tell("")
+    assert host.finish() == (0, "0\n", "")
