@@ -26,7 +26,7 @@ static bool is_proven(struct pta_store *store, const struct pta_kept_capture *ca
     uint8_t opcode = 0;
     pta_space_read(store->space, trigger->unproven_return - 5, trigger->end_tsc, &opcode, 1);
     pta_array_each (sample, &capture->excerpt.samples) {
-        for (uint32_t i = 0; (*sample)->tsc > trigger->start_tsc && i < (*sample)->depth; i++) {
+        for (uint32_t i = 0; (*sample)->tsc > trigger->proof_tsc && i < (*sample)->depth; i++) {
             const struct pta_frame *frame =
                 pta_catalog_frame(&store->catalog, (*sample)->frames[i]);
             if (frame->function == trigger->function ||

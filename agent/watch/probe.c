@@ -159,7 +159,7 @@ static uint64_t estimate_start(const struct pta_lookout *lookout, struct pta_mat
 }
 
 static void on_exit_hit(struct pta_capture *capture, struct pta_lookout *lookout, size_t index,
-                        const struct pta_snapshot *snapshot)
+                        const struct pta_breakpoint *point, const struct pta_snapshot *snapshot)
 {
     struct pta_trap_plan *trap = &capture->watcher.traps[index];
     const struct pta_timebase *timebase = &capture->clock.timebase;
@@ -169,10 +169,12 @@ static void on_exit_hit(struct pta_capture *capture, struct pta_lookout *lookout
     if (!pta_matcher_exit(&lookout->probes[index].matcher, hit, &call))
         return;
     bool is_timed = pta_call_is_timed(&call);
+    /* It may have returned before the breakpoint was there, and this be another function's turn. */
+    bool is_doubtful = is_timed && has_returned && point->armed_tsc > call.start_tsc;
     uint64_t duration = pta_ticks_to_ns(timebase, call.end_tsc - call.start_tsc),
              longest = duration;
     if (is_timed) {
-        uint64_t *slot = pta_array_push(&trap->durations_ns);
+        uint64_t *slot = is_doubtful ? NULL : pta_array_push(&trap->durations_ns);
         if (slot)
             *slot = duration;
         trap->untimed += !slot;
@@ -195,7 +197,9 @@ static void on_exit_hit(struct pta_capture *capture, struct pta_lookout *lookout
         .end_tsc = call.end_tsc,
         .earliest_tsc = call.earliest_tsc,
         .duration_ns = duration,
-        .unproven_return = has_returned && !is_timed ? snapshot->registers[PTA_RIP] : 0,
+        .unproven_return =
+            is_doubtful || (has_returned && !is_timed) ? snapshot->registers[PTA_RIP] : 0,
+        .proof_tsc = is_doubtful ? point->armed_tsc : call.start_tsc,
     };
     trap->slow += !trigger.unproven_return;
     trap->rate_limited += !pta_evidence_hand_over(capture, lookout->thread, &trigger);
@@ -217,7 +221,11 @@ bool pta_probe_take(struct pta_capture *capture, struct pta_lookout *lookout, si
     if (gap && (!watcher->closest_hits_ns || gap < watcher->closest_hits_ns))
         watcher->closest_hits_ns = gap;
     pta_watcher_charge(capture, pta_watcher_hit_ns(watcher), 0);
-    (index ? on_exit_hit : on_entry)(capture, lookout, trap, snapshot);
+    probe->hits++;
+    if (index)
+        on_exit_hit(capture, lookout, trap, point, snapshot);
+    else
+        on_entry(capture, lookout, trap, snapshot);
 
     point->left -= point->left > 0;
     /* If the old grant ran out before the top-up took hold, it may be spent with hits left. */
@@ -243,7 +251,8 @@ static void judge_rate(struct pta_capture *capture, struct pta_probe *probe, uin
         armed += pta_since(now, pta_max(probe->matcher.armed_tsc, probe->judged_tsc));
     double rate = (double)pta_scale(probe->entries, timebase->tsc_hz, armed + 1);
     bool was_paced = probe->is_paced;
-    if (!was_paced && probe->entries &&
+    /* Other functions may make a return address hot, though this one is never entered. */
+    if (!was_paced && probe->hits &&
         (watcher->credit_ns <= 0 ||
          probe->crowded_entries >= pta_max(full_grant / 4, probe->entries / 2)))
         set_paced(watcher, probe, true);
@@ -260,7 +269,7 @@ static void judge_rate(struct pta_capture *capture, struct pta_probe *probe, uin
         probe->share = PACED_GRANT / (rate * beat + PACED_GRANT);
     }
     probe->judged_tsc = now;
-    probe->armed_ticks = probe->entries = probe->crowded_entries = 0;
+    probe->armed_ticks = probe->hits = probe->entries = probe->crowded_entries = 0;
 }
 
 /* One that ran out is replaced, since some kernels arm it again so that it traps without telling.
@@ -279,6 +288,7 @@ static void top_up(struct pta_capture *capture, struct pta_lookout *lookout,
         return;
     pta_watcher_charge(capture, ARMING_COST_NS, ARMING_COST_NS);
     if (ioctl(point->fd, PERF_EVENT_IOC_REFRESH, grant - point->left) == 0) {
+        point->armed_tsc = point->left ? point->armed_tsc : pta_now_tsc();
         point->doubtful = point->left;
         point->left = grant;
         point->topped_tsc = pta_now_tsc() + pta_ns_to_ticks(&capture->clock.timebase, DISARMING_NS);

@@ -22,6 +22,7 @@ struct pta_trigger {
     uint64_t earliest_tsc;    /* below start_tsc if the start wasn't seen; 0 if it has no bound */
     uint64_t duration_ns;     /* the best estimate */
     uint64_t unproven_return; /* an address that only its samples can show it returned to; or 0 */
+    uint64_t proof_tsc;       /* those samples must be later than this */
     bool knows_waits;
     char label[PTA_LABEL_SIZE];
 };

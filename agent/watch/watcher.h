@@ -36,6 +36,7 @@ struct pta_breakpoint {
     uint32_t left;     /* hits until the kernel disarms it */
     uint32_t doubtful; /* hits until one that may have raced with a top-up */
     bool is_disarmed;
+    uint64_t armed_tsc; /* since when it has had hits left without a break */
     uint64_t topped_tsc;
     uint64_t wanted_tsc; /* by return address: when a call that returns here last began */
 };
@@ -49,7 +50,7 @@ struct pta_probe {
     bool is_paced, is_new_thread;
     uint64_t next_beat_ns;
     /* Since its rate was last judged. */
-    uint64_t judged_tsc, armed_ticks, entries, crowded_entries, entry_tsc;
+    uint64_t judged_tsc, armed_ticks, hits, entries, crowded_entries, entry_tsc;
     double share; /* of the time that its calls are timed */
 };
 

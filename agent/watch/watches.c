@@ -216,6 +216,7 @@ void pta_watches_resume(struct pta_watches *watches)
 
 static void read_letter(struct pta_capture *capture, struct pta_trigger trigger)
 {
+    pta_watcher_serve(capture); /* first, since it frees threads that have ended */
     struct pta_thread *thread = pta_threads_add(&capture->threads, trigger.tid);
     if (!thread)
         return;
@@ -223,7 +224,6 @@ static void read_letter(struct pta_capture *capture, struct pta_trigger trigger)
         pta_threads_rename(&capture->threads, thread, NULL);
     trigger.start_tsc = trigger.earliest_tsc =
         pta_since(trigger.end_tsc, pta_ns_to_ticks(&capture->clock.timebase, trigger.duration_ns));
-    pta_watcher_serve(capture);
     pta_evidence_hand_over(capture, thread, &trigger);
     capture->needs_scan |= !thread->sampler;
 }

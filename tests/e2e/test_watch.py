@@ -96,15 +96,40 @@ def test_recursion_tail_calls_and_longjmp(start, public):
     figures = {}
     for name in ["recurse", "delegate", "escape"]:
         host.json(f"/watch?function={name}&slower_than=150ms", "POST")
-        command(host, "shapes")
+        # The first round shows where a function that ends in a tail call returns to.
+        for _ in range(2 if name == "delegate" else 1):
+            command(host, "shapes")
         figures[name] = watch_of(host)
         assert host.json(f"/watch?function={name}", "DELETE")["watches"] == []
     recurse, delegate, escape = figures.values()
     assert (recurse["calls"], recurse["untimed_calls"]) == (3, 0)
     assert recurse["max_ns"] >= 60 * MS and recurse["total_ns"] >= 120 * MS
-    # Its first call may end before its return address is known.
+    assert delegate["calls"] + delegate["untimed_calls"] == 6
     assert delegate["calls"] >= 2 and delegate["total_ns"] >= delegate["calls"] * 30 * MS
     assert (escape["calls"], escape["untimed_calls"], escape["slow_calls"]) == (1, 1, 0)
+
+
+def test_another_functions_return_to_the_same_place_ends_no_call(start, public):
+    host = start([public / "slow_calls"]).ready()
+    host.json("/watch?function=forward&slower_than=300ms", "POST")
+    command(host, "dispatch 0")
+    watch = watch_of(host)
+    assert (watch["calls"] + watch["untimed_calls"], watch["slow_calls"]) == (1, 0)
+    assert watch["total_ns"] < 300 * MS and host.json("/captures")["captures"] == []
+
+
+def test_a_return_address_that_other_functions_make_hot_stays_inside_the_budget(start, public):
+    host = start([public / "slow_calls"], cpu_budget="0.5%").ready()
+    host.json("/watch?function=forward&slower_than=4ms", "POST")
+    command(host, "dispatch 2000")
+    cost = host.json("/status")["cost"]
+    assert cost["host_cost_ns"] <= cost["burst_ns"] + 0.005 * cost["uptime_ns"]
+
+
+def test_the_first_call_of_a_function_that_ends_in_a_tail_call_is_caught(start, public):
+    host = start([public / "slow_calls"], watch="delegate>10ms").ready()
+    command(host, "shapes")
+    assert all(capture["duration_ns"] >= 30 * MS for capture in captures_of(host, 2))
 
 
 def test_a_call_left_by_an_exception_is_untimed(start, public):
@@ -181,6 +206,15 @@ def test_spans_and_captures_on_request(start, public, source):
     assert (span["kind"], span["label"], request["label"]) == ("span", "request <2>", "now")
     assert span["duration_ns"] >= 90 * MS and span["blocked_ns"] >= 25 * MS
     assert any("crunch" in stack for stack in stacks_in(host.json(f"/captures/{span['id']}")))
+
+
+def test_a_thread_may_end_right_after_its_span(start, public):
+    host = start([public / "slow_calls"]).ready()
+    command(host, "threadlets")
+    for capture in captures_of(host, 10):
+        (thread,) = host.json(f"/captures/{capture['id']}")["threads"]
+        assert thread["tid"] == capture["tid"] and capture["label"] == "last act"
+    assert host.finish() == (0, "", "")
 
 
 def test_spans_do_nothing_without_the_agent(public):

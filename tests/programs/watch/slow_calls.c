@@ -4,7 +4,10 @@
  *   hot N       N tiny calls of `tick`, of which 5 are slow; prints the ns that all took
  *   even N      the same with no slow one
  *   shapes      recursion, tail calls and longjmp
+ *   dispatch N  one quick call of `forward`; then, from the same place, a long sleep and N ms of
+ *               other quick calls
  *   spans       a quick span, a slow one, and a capture on request
+ *   threadlets  slow spans on threads that end at once
  *   load PATH   loads a library; `plugin` then calls it */
 #include <dlfcn.h>
 #include <pthread.h>
@@ -132,6 +135,41 @@ static void run_shapes(void)
     }
 }
 
+VISIBLE void forward(long unused)
+{
+    sink += unused;
+    parse();
+}
+
+VISIBLE void dispatch(void (*handler)(long), long argument)
+{
+    handler(argument);
+    sink++;
+}
+
+static void run_dispatch(long ms)
+{
+    dispatch(forward, 0);
+    dispatch(wait_for_disk, 400);
+    for (long end = clock_ns(CLOCK_MONOTONIC) + ms * MILLISECOND; clock_ns(CLOCK_MONOTONIC) < end;)
+        dispatch(tick, 0);
+}
+
+static void *end_with_a_span(void *unused)
+{
+    struct ptagent_span span = ptagent_span_begin();
+    wait_for_disk(15);
+    ptagent_span_end(span, "last act", MILLISECOND);
+    return unused;
+}
+
+static void run_threadlets(void)
+{
+    pthread_t thread;
+    for (int i = 0; i < 60 && pthread_create(&thread, NULL, end_with_a_span, NULL) == 0; i++)
+        pthread_join(thread, NULL);
+}
+
 static void run_spans(void)
 {
     ptagent_span_end(ptagent_span_begin(), "request 1", 1000 * MILLISECOND);
@@ -162,6 +200,10 @@ int main(void)
             run_hot(count, word[0] == 'h');
         else if (strcmp(word, "shapes") == 0)
             run_shapes();
+        else if (strcmp(word, "dispatch") == 0)
+            run_dispatch(count);
+        else if (strcmp(word, "threadlets") == 0)
+            run_threadlets();
         else if (strcmp(word, "spans") == 0)
             run_spans();
         else if (strcmp(word, "load") == 0)
