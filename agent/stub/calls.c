@@ -18,10 +18,10 @@
 
 const struct pta_system_call pta_system_calls[] = {
     BASIC(clock_gettime), BASIC(clone), BASIC(clone3), BASIC(close), BASIC(close_range),
-    BASIC(exit), BASIC(futex), BASIC(geteuid), BASIC(getpid), BASIC(getrandom), BASIC(getresgid),
-    BASIC(getresuid), BASIC(gettid), BASIC(madvise), BASIC(mmap), BASIC(mprotect), BASIC(munmap),
-    BASIC(newfstatat), BASIC(openat), BASIC(prctl), BASIC(read), BASIC(restart_syscall),
-    BASIC(rseq), BASIC(rt_sigaction), BASIC(rt_sigprocmask), BASIC(rt_sigreturn),
+    BASIC(exit), BASIC(fstat), BASIC(futex), BASIC(geteuid), BASIC(getpid), BASIC(getrandom),
+    BASIC(getresgid), BASIC(getresuid), BASIC(gettid), BASIC(madvise), BASIC(mmap), BASIC(mprotect),
+    BASIC(munmap), BASIC(newfstatat), BASIC(openat), BASIC(prctl), BASIC(read),
+    BASIC(restart_syscall), BASIC(rseq), BASIC(rt_sigaction), BASIC(rt_sigprocmask), BASIC(rt_sigreturn),
     BASIC(set_robust_list), BASIC(wait4),
 
     NEEDED(accept4), NEEDED(access), NEEDED(bind), NEEDED(clock_nanosleep), NEEDED(connect),
@@ -50,6 +50,8 @@ static void try_call(int number)
         return;
     }
     pta_raw_call(number, AF_INET, SOCK_STREAM, -1, 0, 0, 0);
+    pta_raw_call(number, AF_INET6, -1, -1, 0, 0, 0); /* a valid type could load the module */
+    pta_raw_call(number, AF_NETLINK, SOCK_DGRAM, -1, 0, 0, 0);
     pta_raw_call(number, AF_UNIX, SOCK_STREAM, -1, 0, 0, 0);
 }
 
