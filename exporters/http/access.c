@@ -4,8 +4,8 @@
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
+#include "decode/base/user.h"
 #include "exporters/http/peer.h"
 
 #define SEND_TOKEN "send the token in PTAGENT_TOKEN_FILE as 'Authorization: Bearer TOKEN'"
@@ -98,7 +98,7 @@ static int check_user(const struct pta_access *access, int fd, struct pta_error 
             error, code,
             token_helps ? SEND_TOKEN : "set PTAGENT_LISTEN to unix:PATH, or set PTAGENT_TOKEN_FILE",
             "the user behind this connection can't be told: %s", pta_errno_text(-result));
-    if (uid == 0 || uid == geteuid() || uid == access->owner_uid)
+    if (uid == 0 || uid == pta_own_user() || uid == access->owner_uid)
         return 0;
     return pta_fail(error, code,
                     token_helps ? SEND_TOKEN

@@ -366,6 +366,20 @@ static void a_peer_that_has_closed_is_nobody(void **state)
     close(server);
 }
 
+static void a_user_whom_root_acts_for_is_not_the_owner(void **state)
+{
+    (void)state;
+    if (geteuid() != 0) {
+        print_message("needs root to act as another user\n");
+        skip();
+    }
+    start();
+    assert_int_equal(seteuid(4242), 0);
+    int status = ask("GET /trace");
+    assert_int_equal(seteuid(0), 0);
+    assert_int_equal(status, 403);
+}
+
 static void serves_on_a_unix_socket(void **state)
 {
     (void)state;
@@ -510,6 +524,7 @@ int main(void)
         TEST(each_token_opens_its_routes_and_follows_its_file),
         TEST(an_unusable_token_file_is_explained),
         TEST(a_peer_that_has_closed_is_nobody),
+        TEST(a_user_whom_root_acts_for_is_not_the_owner),
         TEST(serves_on_a_unix_socket),
         TEST(serves_on_ipv6),
         TEST(idle_and_half_sent_requests_give_way),
