@@ -153,8 +153,7 @@ static void reset(struct pta_figures *figures, size_t keep_bytes)
         empty(figures, &row->cut, keep_bytes);
         *row = (struct pta_row){ .timed = row->timed,
                                  .cut = row->cut,
-                                 .function = row->function,
-                                 .saves_context = row->saves_context };
+                                 .function = row->function };
     }
     figures->covered = 0;
     memset(figures->totals, 0, sizeof figures->totals);

@@ -20,7 +20,7 @@ struct pta_row {
     struct pta_histogram timed; /* whole calls; those that took no ticks may be left out */
     uint32_t function;
     bool touched, changed;
-    bool saves_context; /* setjmp and its kin */
+    
 
     uint64_t settled_calls, settled_total, kernel, cut_calls;
     int64_t unfinished; /* entries less whole calls */

@@ -66,9 +66,7 @@ void pta_relay_hand_over(struct pta_callstack *stack, const struct pta_move *mov
 
 static uint32_t import_row(struct pta_figures *to, const struct pta_figures *from, uint32_t row)
 {
-    uint32_t index = pta_figures_row(to, from->rows[row].function);
-    to->rows[index].saves_context = from->rows[row].saves_context;
-    return index;
+    return pta_figures_row(to, from->rows[row].function);
 }
 
 static void pass_time(struct pta_callstack *stack, const struct pta_relay_leg *leg)

@@ -40,7 +40,7 @@ static void enter(struct pta_callstack *stack, const struct pta_move *move, uint
         switch_stacks(stack, move);
         return;
     }
-    if (stack->figures->rows[move->place.row].saves_context && stack->calls.count)
+    if (move->place.saves_context && stack->calls.count)
         pta_stack_top(stack)->flags |= PTA_CALL_SETJMP;
     pta_frames_push(stack, move->place.row, flags, return_address);
 }
@@ -200,7 +200,7 @@ static bool is_local(const struct pta_callstack *stack, const struct pta_move *m
     const struct pta_call *top = pta_stack_top(stack);
     if (move->kind == PTA_MOVE_RETURN)
         return stack->calls.count > 1 && top->return_address == move->address;
-    if (stack->figures->rows[move->place.row].saves_context)
+    if (move->place.saves_context)
         return false;
     return move->kind == PTA_MOVE_CALL || (move->kind == PTA_MOVE_TAIL && stack->calls.count > 1);
 }

@@ -35,7 +35,8 @@ struct pta_place {
     uint64_t entry; /* of its function; 0 if unknown */
     uint32_t row;
     bool hidden; /* a PLT stub, the lazy-binding trampoline or a thunk */
-    bool vague;  /* it may be part of any function */
+    bool vague; /* it may be part of any function */
+ bool saves_context; /* setjmp and its kin */
 };
 
 enum pta_move_kind {

@@ -183,10 +183,9 @@ static void take_instruction(struct pass *pass)
         if (disables) {
             leave_filter(stream, branch, pass->tsc);
         } else if (branch != PTA_BRANCH_NONE) {
-            struct pta_move move = { .kind = PTA_MOVE_NONE };
+            struct pta_move move;
             pta_flow_advance(stream, branch >= PTA_BRANCH_CONDITIONAL ? branch_tsc : 0);
-            if (to != next || branch > PTA_BRANCH_CONDITIONAL)
-                pta_code_move(&stream->decoder->code, branch, insn.ip, next, to, &move);
+            pta_code_move(&stream->decoder->code, branch, insn.ip, next, to, &move);
             pta_stack_move(&stream->stack, &move);
             stream->at.ip = to;
         }

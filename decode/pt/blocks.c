@@ -1,11 +1,10 @@
 #include "decode/pt/blocks.h"
 
 #include <Zydis/Zydis.h>
-#include <string.h>
 
-#define MAX_INSTRUCTIONS 255
 
-_Static_assert(sizeof(struct pta_block) == sizeof(uint64_t), "a block is the value of a map");
+#define READ_SIZE 64
+#define MAX_BLOCK_SIZE (UINT8_MAX - PTA_MAX_INSTRUCTION_SIZE)
 
 static enum pta_branch one_byte_branch(const ZydisDecodedInstruction *instruction)
 {
@@ -59,81 +58,59 @@ static enum pta_branch branch_of(const ZydisDecodedInstruction *instruction)
     }
 }
 
-static bool may_leave(struct pta_code *code, uint64_t address, struct pta_block block)
-{
-    uint64_t target = pta_block_target(address, block);
-    struct pta_place place = pta_code_place(code, address + block.size - block.last_size);
-    return target < place.start || target >= place.end;
-}
-
-/* False unless the block is whole, and so worth keeping. */
-static bool decode(struct pta_code *code, uint64_t address, struct pta_block *block)
+static void decode(struct pta_code *code, struct pta_block *block)
 {
     ZydisDecoder decoder;
     ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
     ZydisDecoderEnableMode(&decoder, ZYDIS_DECODER_MODE_MINIMAL, ZYAN_TRUE);
-    ZydisDecodedInstruction instruction;
-    uint8_t bytes[4 * PTA_MAX_INSTRUCTION_SIZE];
-    size_t size = 0, count = 0, at = 0, available = 0;
-    enum pta_branch branch = PTA_BRANCH_NONE;
-    while (branch == PTA_BRANCH_NONE && count < MAX_INSTRUCTIONS) {
-        if (available - at < PTA_MAX_INSTRUCTION_SIZE) {
-            available = pta_code_read(code, address + size, bytes, sizeof bytes);
-            at = 0;
-        }
-        if (!ZYAN_SUCCESS(ZydisDecoderDecodeInstruction(&decoder, NULL, bytes + at, available - at,
-                                                        &instruction)))
-            break;
-        branch = branch_of(&instruction);
-        *block = (struct pta_block){ .size = (size += instruction.length) & 0x3fff,
-                                     .instructions = ++count & 0x1ff,
-                                     .last_size = instruction.length & 0xfU,
-                                     .branch = branch & 0xf };
-        at += instruction.length;
+    uint8_t bytes[MAX_BLOCK_SIZE + PTA_MAX_INSTRUCTION_SIZE];
+    size_t available = 0;
+    size_t limit = pta_min(MAX_BLOCK_SIZE, block->place->end - block->address);
+    while (block->branch == PTA_BRANCH_NONE && block->size < limit) {
+        ZydisDecodedInstruction instruction;
+        if (available - block->size < PTA_MAX_INSTRUCTION_SIZE)
+            available += pta_code_read(code, block->address + available, bytes + available,
+                                       pta_min(sizeof bytes - available, READ_SIZE));
+        if (!ZYAN_SUCCESS(ZydisDecoderDecodeInstruction(&decoder, NULL, bytes + block->size,
+                                                        available - block->size, &instruction)))
+            return;
+        block->branch = branch_of(&instruction) & 0x7f;
+        block->size = (uint8_t)(block->size + instruction.length);
+        block->last_size = instruction.length;
+        block->instructions++;
+        if (block->branch >= PTA_BRANCH_JUMP && block->branch <= PTA_BRANCH_CONDITIONAL)
+            block->displacement = (int32_t)instruction.raw.imm[0].value.s;
     }
-    if (!count)
-        *block = (struct pta_block){ .branch = available ? PTA_BRANCH_ODD : PTA_BRANCH_NONE };
-    if (branch >= PTA_BRANCH_JUMP && branch <= PTA_BRANCH_CONDITIONAL) {
-        block->displacement = (int32_t)instruction.raw.imm[0].value.s;
-        block->leaves = branch == PTA_BRANCH_CALL || may_leave(code, address, *block);
-    }
-    return count > 0;
+    block->leads_to_packet = pta_block_needs_packet(block);
 }
 
-bool pta_block_at(struct pta_code *code, uint64_t address, struct pta_block *block)
+struct pta_block *pta_block_at(struct pta_code *code, uint64_t address)
 {
-    uint64_t value = pta_map_get(&code->blocks, address);
-    memcpy(block, &value, sizeof value);
-    if (value)
-        return true;
-    if (!decode(code, address, block))
-        return block->branch == PTA_BRANCH_ODD;
-    /* The map doubles when it is half full. */
-    if (code->blocks.count * 4 * sizeof *code->blocks.slots > code->limit)
-        pta_map_free(&code->blocks);
-    memcpy(&value, block, sizeof value);
-    pta_map_put(&code->blocks, address, value);
+    struct pta_block *block = (void *)pta_map_get(&code->blocks, address);
+    if (block)
+        return block;
+    struct pta_block fresh = { .address = address, .place = code->last_place };
+    if (!fresh.place || !pta_place_holds(fresh.place, address))
+        fresh.place = code->last_place = pta_code_known_place(code, address);
+    if (fresh.place)
+        decode(code, &fresh);
+    if (!fresh.instructions || !(block = pta_code_allocate(code, sizeof *block)) ||
+        !pta_map_put(&code->blocks, address, (uintptr_t)block))
+        return NULL;
+    *block = fresh;
+    return block;
+}
+
+bool pta_block_find_packet(struct pta_code *code, struct pta_block *block)
+{
+    struct pta_block *ahead = block;
+    for (unsigned i = 0; ahead && !ahead->leads_to_packet && i < PTA_MAX_DIRECT_BRANCHES; i++)
+        ahead = pta_block_after(code, ahead, true);
+    if (!ahead || !ahead->leads_to_packet)
+        return false;
+    for (; block != ahead; block = block->successors[true])
+        block->leads_to_packet = true;
     return true;
-}
-
-void pta_block_move(struct pta_code *code, uint64_t address, struct pta_block block, uint64_t to,
-                    struct pta_move *move)
-{
-    uint64_t next = address + block.size;
-    bool stays = block.branch <= PTA_BRANCH_CONDITIONAL && (!block.leaves || to == next);
-    move->kind = PTA_MOVE_NONE;
-    if (!stays)
-        pta_code_move(code, block.branch, next - block.last_size, next, to, move);
-}
-
-bool pta_block_ahead(struct pta_code *code, uint64_t address, struct pta_block *block)
-{
-    for (unsigned i = 0; i < PTA_MAX_DIRECT_BRANCHES && pta_block_at(code, address, block); i++) {
-        if (pta_block_needs_packet(*block))
-            return true;
-        address = pta_block_target(address, *block);
-    }
-    return false;
 }
 
 size_t pta_disassemble(struct pta_code *code, uint64_t address, char *text, size_t capacity)

@@ -3,7 +3,8 @@
 #include <string.h>
 
 #define PAGE_SIZE 4096
-#define PLACE_GRAIN 32
+#define CHUNK_SIZE (32 * PTA_KIB)
+#define PLACE_GRAIN 64
 #define MAX_THUNK_SIZE 32
 
 static void lock(struct pta_code *code)
@@ -35,8 +36,33 @@ void pta_code_free(struct pta_code *code)
 {
     free_pages(code);
     pta_map_free(&code->blocks);
-    memset(code->places, 0, sizeof code->places);
-    code->last_place = (struct pta_place){ 0 };
+    pta_map_free(&code->places);
+    memset(code->recent_places, 0, sizeof code->recent_places);
+    code->last_place = NULL;
+ pta_array_each (chunk, &code->chunks)
+        free(*chunk);
+    pta_array_free(&code->chunks);
+}
+
+void pta_code_trim(struct pta_code *code)
+{
+    size_t slots = code->blocks.capacity + code->places.capacity;
+    size_t size = code->chunks.count * CHUNK_SIZE + slots * sizeof(struct pta_map_slot);
+    if (code->chunks.count > 1 && size > code->limit / 4 * 3)
+        pta_code_free(code);
+}
+
+void *pta_code_allocate(struct pta_code *code, size_t size)
+{
+    if (!code->chunks.count || code->chunk_used + size > CHUNK_SIZE) {
+        char *chunk = pta_array_reserve(&code->chunks, code->chunks.count + 1) ? malloc(CHUNK_SIZE) : NULL;
+        if (!chunk)
+            return NULL;
+        code->chunks.items[code->chunks.count++] = chunk;
+        code->chunk_used = 0;
+    }
+    code->chunk_used += size;
+    return code->chunks.items[code->chunks.count - 1] + code->chunk_used - size;
 }
 
 bool pta_code_seek(struct pta_code *code, uint64_t tsc)
@@ -117,16 +143,21 @@ static bool is_thunk(struct pta_code *code, const struct pta_symbol *symbol)
            has_bytes(code, symbol->start + 5, trap, sizeof trap - 1);
 }
 
-static struct pta_place look_up(struct pta_code *code, uint64_t address)
+/* Returns the place if it is known; otherwise NULL, and describes it. */
+static const struct pta_place *look_up(struct pta_code *code, uint64_t address, struct pta_place *place)
 {
     struct pta_symbol symbol;
     lock(code);
     pta_space_symbol(code->space, address, lookup_tsc(code), &symbol);
-    const char *name = pta_catalog_function_name(pta_space_catalog(code->space), symbol.function);
+    const struct pta_place *known = (void *)pta_map_get(&code->places, symbol.start);
+    if (known && known->end != symbol.end)
+        known = NULL;
+    const char *name = known ? NULL : pta_catalog_function_name(pta_space_catalog(code->space), symbol.function);
     unlock(code);
+    if (known)
+        return known;
     uint32_t row = pta_figures_row(code->figures, symbol.function);
-    code->figures->rows[row].saves_context = strstr(name, "setjmp");
-    return (struct pta_place){
+    *place = (struct pta_place){
         .start = symbol.start,
         .end = symbol.end,
         .entry = symbol.entry,
@@ -134,24 +165,39 @@ static struct pta_place look_up(struct pta_code *code, uint64_t address)
         .hidden = symbol.role == PTA_ROLE_PLT || symbol.role == PTA_ROLE_RESOLVER ||
                   symbol.role == PTA_ROLE_THUNK || is_thunk(code, &symbol),
         .vague = !symbol.entry,
+        .saves_context = strstr(name, "setjmp"),
     };
+    return NULL;
 }
 
-static bool holds(const struct pta_place *place, uint64_t address)
+static const struct pta_place *find_place(struct pta_code *code, uint64_t address, struct pta_place *spare)
 {
-    return address - place->start < place->end - place->start;
+    const struct pta_place **recent = &code->recent_places[address / PLACE_GRAIN % PTA_RECENT_PLACES];
+    if (*recent && pta_place_holds(*recent, address))
+        return *recent;
+    const struct pta_place *known = look_up(code, address, spare);
+    if (known)
+        return *recent = known;
+    struct pta_place *kept = NULL;
+    if (spare->row != PTA_ROW_UNKNOWN && pta_code_exists(code, address))
+        kept = pta_code_allocate(code, sizeof *kept);
+    if (!kept || !pta_map_put(&code->places, spare->start, (uintptr_t)kept))
+        return NULL;
+    *kept = *spare;
+    return *recent = kept;
+}
+
+const struct pta_place *pta_code_known_place(struct pta_code *code, uint64_t address)
+{
+    struct pta_place spare;
+    return find_place(code, address, &spare);
 }
 
 struct pta_place pta_code_place(struct pta_code *code, uint64_t address)
 {
-    struct pta_place *known = &code->places[address / PLACE_GRAIN % PTA_KNOWN_PLACES];
-    if (holds(known, address))
-        return *known;
-    struct pta_place place =
-        holds(&code->last_place, address) ? code->last_place : look_up(code, address);
-    if (place.row != PTA_ROW_UNKNOWN && pta_code_exists(code, address))
-        *known = code->last_place = place;
-    return place;
+    struct pta_place spare;
+    const struct pta_place *known = find_place(code, address, &spare);
+    return known ? *known : spare;
 }
 
 static enum pta_move_kind kind_of_jump(const struct pta_place *from, const struct pta_move *move,
@@ -160,7 +206,7 @@ static enum pta_move_kind kind_of_jump(const struct pta_place *from, const struc
     const struct pta_place *to = &move->place;
     if (to->hidden)
         return PTA_MOVE_NONE;
-    if (!from->hidden && (holds(from, move->address) || (to->entry && to->entry == from->entry)))
+    if (!from->hidden && (pta_place_holds(from, move->address) || (to->entry && to->entry == from->entry)))
         return PTA_MOVE_NONE;
     if (move->address == to->entry)
         return PTA_MOVE_TAIL;
@@ -170,27 +216,41 @@ static enum pta_move_kind kind_of_jump(const struct pta_place *from, const struc
 
 static uint8_t flags_of_call(const struct pta_place *from, const struct pta_move *move, bool direct)
 {
-    bool local = direct && holds(from, move->address) && move->address != move->place.entry &&
+    bool local = direct && pta_place_holds(from, move->address) && move->address != move->place.entry &&
                  (from->hidden || !from->vague);
     if (local)
         return PTA_CALL_HIDDEN | PTA_CALL_LOCAL;
     return move->place.hidden ? PTA_CALL_HIDDEN : 0;
 }
 
+void pta_move_between(const struct pta_place *source, const struct pta_place *target, enum pta_branch branch, uint64_t next, uint64_t to, struct pta_move *move)
+{
+    bool direct = branch <= PTA_BRANCH_CONDITIONAL;
+    *move = (struct pta_move){ .address = to, .return_address = next, .place = *target };
+    if (direct && to == next) /* not taken, or a call that only reads the IP */
+        return;
+    if (branch == PTA_BRANCH_CALL || branch == PTA_BRANCH_INDIRECT_CALL) {
+        move->kind = PTA_MOVE_CALL;
+        move->flags = flags_of_call(source, move, direct);
+    } else {
+        move->kind = (uint8_t)kind_of_jump(source, move, direct);
+    }
+}
+
 void pta_code_move(struct pta_code *code, enum pta_branch branch, uint64_t from, uint64_t next,
                    uint64_t to, struct pta_move *move)
 {
-    bool direct = branch <= PTA_BRANCH_CONDITIONAL;
-    struct pta_place source = pta_code_place(code, from);
-    *move = (struct pta_move){ .address = to, .return_address = next };
-    move->place = pta_code_place(code, to);
+    move->kind = PTA_MOVE_NONE;
+    if (branch <= PTA_BRANCH_CONDITIONAL && to == next)
+        return;
+    struct pta_place target = pta_code_place(code, to);
     if (branch == PTA_BRANCH_RETURN) {
-        move->kind = PTA_MOVE_RETURN;
-        move->flags = pta_code_is_restorer(code, to) ? PTA_CALL_SIGNAL : 0;
-    } else if (branch != PTA_BRANCH_CALL && branch != PTA_BRANCH_INDIRECT_CALL) {
-        move->kind = (uint8_t)kind_of_jump(&source, move, direct);
-    } else if (!direct || to != next) { /* a call of the next instruction only reads the IP */
-        move->kind = PTA_MOVE_CALL;
-        move->flags = flags_of_call(&source, move, direct);
+        *move = (struct pta_move){ .kind = PTA_MOVE_RETURN,
+                                   .flags = pta_code_is_restorer(code, to) ? PTA_CALL_SIGNAL : 0,
+                                   .address = to,
+                                   .place = target };
+        return;
     }
+    struct pta_place source = pta_code_place(code, from);
+    pta_move_between(&source, &target, branch, next, to, move);
 }

@@ -5,6 +5,9 @@
 #include "decode/pt/blocks.h"
 
 #define FIRST_SLOTS 1024
+#ifndef MAX_TABLE_SIZE
+#define MAX_TABLE_SIZE (2 * PTA_MIB)
+#endif
 /* An edge lies in its home slot or in another of the same aligned group. */
 #define GROUP 4
 #define CACHE_LINE 64
@@ -14,10 +17,11 @@
 struct draft {
     struct pta_code *code;
     struct pta_edge edge;
-    uint64_t start, at, target;
+    struct pta_block *block; /* the next to run; NULL after a return */
+ uint64_t start, target;
     uint32_t symbol;
     bool hidden_call; /* the call has yet to reach its function */
-    bool lasting;     /* all code that it involves is known */
+    bool cut_short; /* by code that may yet be mapped, or by lack of memory */
 };
 
 static bool fits_offset(uint64_t address, uint64_t start, int32_t *offset)
@@ -32,10 +36,8 @@ static bool add_move(struct draft *draft, const struct pta_move *move, bool earl
     struct pta_edge *edge = &draft->edge;
     if (move->kind == PTA_MOVE_NONE)
         return true;
-    draft->lasting &=
-        move->place.row != PTA_ROW_UNKNOWN && pta_code_exists(draft->code, move->address);
     bool first = !(edge->effects & (PTA_EDGE_CALL | PTA_EDGE_TAIL));
-    if (draft->code->figures->rows[move->place.row].saves_context)
+    if (move->place.saves_context)
         return false;
     if (move->kind == PTA_MOVE_TAIL && (first || draft->hidden_call)) {
         edge->effects |= first ? PTA_EDGE_TAIL : 0;
@@ -61,63 +63,52 @@ static bool take_bit(uint32_t *symbol)
     return taken;
 }
 
-/* False if the edge ends before this block. */
-static bool add_block(struct draft *draft, struct pta_block block)
+/* Where the block leads, and what is then left of the packet; false if the packet can't say. */
+static bool take_branch(struct draft *draft, struct pta_block **next, uint32_t *rest)
 {
-    uint32_t rest = draft->edge.rest;
+    struct pta_block *block = draft->block;
     bool tip = draft->symbol == PTA_TIP_SYMBOL;
-    uint64_t to = pta_block_target(draft->at, block);
-    switch (block.branch) {
-    case PTA_BRANCH_CONDITIONAL:
-        if (tip)
-            return false;
-        to = take_bit(&rest) ? to : draft->at + block.size;
-        break;
-    case PTA_BRANCH_RETURN:
-    case PTA_BRANCH_INDIRECT_JUMP:
-    case PTA_BRANCH_INDIRECT_CALL:
-        if (!tip && (block.branch != PTA_BRANCH_RETURN || !take_bit(&rest)))
-            return false;
-        rest = tip ? 0 : rest;
-        to = draft->target;
-        break;
-    default:
+    if (!pta_block_needs_packet(block)) {
         /* An edge counts call instructions by its calls, which one that reads the IP is not. */
-        if (pta_block_needs_packet(block) ||
-            (block.branch == PTA_BRANCH_CALL && !block.displacement))
+        if (block->branch == PTA_BRANCH_CALL && !block->displacement)
             return false;
-    }
-    if (block.branch == PTA_BRANCH_RETURN) {
-        draft->edge.effects |= PTA_EDGE_RETURN;
+        if (block->leads_to_packet || pta_block_find_packet(draft->code, block))
+            *next = block->successors[true];
+    } else if (!tip && block->branch == PTA_BRANCH_CONDITIONAL) {
+        *next = pta_block_after(draft->code, block, take_bit(rest));
+    } else if (!tip) {
+        return block->branch == PTA_BRANCH_RETURN && take_bit(rest);
+    } else if (block->branch >= PTA_BRANCH_INDIRECT_JUMP && block->branch <= PTA_BRANCH_RETURN) {
+        *next = pta_block_at(draft->code, draft->target);
+        *rest = 0;
     } else {
+        return false;
+    }
+    draft->cut_short = !*next;
+    return *next;
+}
+
+/* False if the edge ends before its next block. */
+static bool add_block(struct draft *draft)
+{
+    struct pta_block *block = draft->block, *next = NULL;
+    uint32_t rest = draft->edge.rest;
+    if (!take_branch(draft, &next, &rest))
+        return false;
+    bool calls = block->branch == PTA_BRANCH_CALL || block->branch == PTA_BRANCH_INDIRECT_CALL;
+    if (block->branch == PTA_BRANCH_RETURN) {
+        draft->edge.effects |= PTA_EDGE_RETURN;
+        next = NULL;
+    } else if (calls || next->place != block->place) {
         struct pta_move move;
-        pta_block_move(draft->code, draft->at, block, to, &move);
+        pta_move_between(block->place, next->place, block->branch, block->address + block->size, next->address, &move);
         if (!add_move(draft, &move, rest == draft->symbol))
             return false;
     }
-    draft->edge.instructions = (uint16_t)(draft->edge.instructions + block.instructions);
+    draft->edge.instructions = (uint16_t)(draft->edge.instructions + block->instructions);
     draft->edge.rest = rest;
-    draft->at = to;
+    draft->block = next;
     return true;
-}
-
-static void extend(struct draft *draft)
-{
-    struct pta_edge *edge = &draft->edge;
-    bool packet_in_reach = false;
-    while (edge->rest && !(edge->effects & PTA_EDGE_RETURN) &&
-           edge->instructions < MAX_EDGE_INSTRUCTIONS) {
-        struct pta_block block, ahead;
-        if (!pta_block_at(draft->code, draft->at, &block) ||
-            (!pta_block_needs_packet(block) && !packet_in_reach &&
-             !pta_block_ahead(draft->code, draft->at, &ahead))) {
-            draft->lasting = false;
-            return;
-        }
-        packet_in_reach = !pta_block_needs_packet(block);
-        if (!add_block(draft, block))
-            return;
-    }
 }
 
 /* False if the edge must not be kept. */
@@ -125,24 +116,27 @@ static bool build(struct pta_code *code, uint64_t address, uint32_t symbol, uint
                   struct pta_edge *edge)
 {
     bool tip = symbol == PTA_TIP_SYMBOL;
+    pta_code_trim(code);
     struct draft draft = {
         .code = code,
         .edge = { .key = tip ? ~address : address, .symbol = (uint8_t)symbol, .rest = symbol },
+        /* The inner loop doesn't sign-extend a target. */
+        .block = target >> 47 ? NULL : pta_block_at(code, address),
         .start = address,
-        .at = address,
         .target = target,
         .symbol = symbol,
-        .lasting = !tip || (!(target >> 47) && pta_code_exists(code, target))
     };
-    if (draft.lasting)
-        extend(&draft);
+    draft.cut_short = !draft.block;
+    while (draft.block && draft.edge.rest && draft.edge.instructions < MAX_EDGE_INSTRUCTIONS && add_block(&draft))
+        continue;
+    uint64_t end = draft.block ? draft.block->address : 0;
     *edge = draft.edge;
-    edge->address = tip ? target : draft.at;
+    edge->address = tip ? target : end;
     edge->effects |= edge->rest == symbol ? PTA_EDGE_IDLE : 0;
-    if (!draft.lasting || !edge->instructions || draft.hidden_call ||
-        (tip && edge->rest && !fits_offset(draft.at, address, &edge->detour)))
+    if (!edge->instructions || draft.hidden_call ||
+        (tip && edge->rest && !fits_offset(end, address, &edge->detour)))
         edge->effects = PTA_EDGE_UNUSUAL;
-    return draft.lasting;
+    return !draft.cut_short;
 }
 
 static size_t home_at(const struct pta_edges *edges, uint64_t address, uint32_t symbol,
@@ -224,7 +218,7 @@ const struct pta_edge *pta_edges_find(struct pta_edges *edges, struct pta_code *
     if (!build(code, address, symbol, target, &edges->spare))
         return &edges->spare;
     size_t slots = edges->count;
-    if (++edges->added > slots / 4 && 2 * slots * sizeof *edges->slots <= edges->limit)
+    if (++edges->added > slots / 4 && 2 * slots * sizeof *edges->slots <= pta_min(edges->limit, MAX_TABLE_SIZE))
         resize(edges, 2 * slots);
     home = home_of(edges, &edges->spare);
     return bring_home(edges, home, vacancy(edges, home), edges->spare);

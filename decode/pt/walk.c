@@ -6,49 +6,46 @@
 #define OVF_AS_CYC 0xf3
 #define OVF_FIRST_BYTE 0x02
 
-/* Runs the block at the current address, whose branch goes to `to`, at `tsc` if that is later. */
+/* Runs a block whose branch goes to `to`, at `tsc` if that is later. It takes a copy, as a new era
+ * may begin then. */
 static void run_block(struct pta_stream *stream, struct pta_block block, uint64_t to, uint64_t tsc)
 {
-    struct pta_walk *walk = &stream->walk;
-    uint64_t start = stream->at.ip;
-    pta_flow_run(stream, start + block.size, block.instructions, block.branch);
+    uint64_t next = block.address + block.size;
+    pta_flow_run(stream, next, block.instructions, block.branch);
     pta_flow_advance(stream, tsc);
     struct pta_move move;
-    pta_block_move(&stream->decoder->code, start, block, to, &move);
+    pta_code_move(&stream->decoder->code, block.branch, next - block.last_size, next, to, &move);
     if (move.kind == PTA_MOVE_CALL)
-        pta_walk_push_return(walk, move.return_address);
+        pta_walk_push_return(&stream->walk, next);
     pta_stack_move(&stream->stack, &move);
     stream->at.ip = to;
 }
 
-static void run_direct_block(struct pta_stream *stream, struct pta_block block)
+static const struct pta_block *run_direct_block(struct pta_stream *stream, const struct pta_block *block)
 {
-    run_block(stream, block, pta_block_target(stream->at.ip, block), 0);
+    run_block(stream, *block, pta_block_target(block, true), 0);
+    return pta_block_at(&stream->decoder->code, stream->at.ip);
 }
 
-/* Runs up to the block that needs a packet, and gives that. */
-static bool reach(struct pta_stream *stream, struct pta_block *block)
+/* Runs up to the block that needs a packet, and gives that; or NULL. */
+static const struct pta_block *reach(struct pta_stream *stream)
 {
     struct pta_code *code = &stream->decoder->code;
-    if (!pta_block_ahead(code, stream->at.ip, block)) {
-        if (!pta_code_exists(code, stream->at.ip))
-            pta_flow_fail(stream, PTA_GAP_MISSING_CODE, stream->walk.offset, pt_errstr(pte_nomap));
-        return false;
-    }
-    while (pta_block_at(code, stream->at.ip, block)) {
-        if (pta_block_needs_packet(*block))
-            return true;
-        run_direct_block(stream, *block);
-    }
-    return false;
+    pta_code_trim(code);
+    struct pta_block *first = pta_block_at(code, stream->at.ip);
+    if (!first && !pta_code_exists(code, stream->at.ip))
+        pta_flow_fail(stream, PTA_GAP_MISSING_CODE, stream->walk.offset, pt_errstr(pte_nomap));
+    const struct pta_block *block = first && pta_block_find_packet(code, first) ? first : NULL;
+    while (block && !pta_block_needs_packet(block))
+        block = run_direct_block(stream, block);
+    return block;
 }
 
 /* How many of the block's instructions come before `ip`; false if none of them starts there. */
-static bool count_before(struct pta_code *code, uint64_t address, struct pta_block block,
-                         uint64_t ip, uint32_t *count)
+static bool count_before(struct pta_code *code, const struct pta_block *block, uint64_t ip, uint32_t *count)
 {
-    *count = 0;
-    if (ip - address >= block.size)
+    uint64_t address = block->address;
+    if (ip - address >= block->size)
         return false;
     for (size_t size = 1; address < ip && size; ++*count)
         address += size = pta_disassemble(code, address, NULL, 0);
@@ -58,22 +55,21 @@ static bool count_before(struct pta_code *code, uint64_t address, struct pta_blo
 bool pta_walk_to(struct pta_stream *stream, uint64_t ip)
 {
     struct pta_code *code = &stream->decoder->code;
-    struct pta_block block;
     uint32_t blocks = 0, count = 0;
-    for (uint64_t at = stream->at.ip; at != ip; at = pta_block_target(at, block)) {
-        if (!pta_block_at(code, at, &block))
-            return false;
-        if (count_before(code, at, block, ip, &count))
+    for (uint64_t at = stream->at.ip; at != ip; count = 0) {
+        const struct pta_block *block = pta_block_at(code, at);
+        if (block && count_before(code, block, ip, &count))
             break;
-        count = 0;
-        if (pta_block_needs_packet(block) || ++blocks > PTA_MAX_DIRECT_BRANCHES)
+        if (!block || pta_block_needs_packet(block) || ++blocks > PTA_MAX_DIRECT_BRANCHES)
             return false;
+        at = pta_block_target(block, true);
     }
-    for (; blocks && pta_block_at(code, stream->at.ip, &block); blocks--)
-        run_direct_block(stream, block);
-    if (count)
+    const struct pta_block *block = blocks ? pta_block_at(code, stream->at.ip) : NULL;
+    for (; blocks && block; blocks--)
+        block = run_direct_block(stream, block);
+    if (count && !blocks)
         pta_flow_run(stream, ip, count, PTA_BRANCH_NONE);
-    return true;
+    return !blocks;
 }
 
 /* Uses the waiting branches, as far as the next one that needs a TIP. */
@@ -81,19 +77,18 @@ static bool use_bits(struct pta_stream *stream)
 {
     struct pta_walk *walk = &stream->walk;
     for (; walk->bit_count; walk->bit_count--) {
-        struct pta_block block;
-        if (!reach(stream, &block))
-            return false;
+        const struct pta_block *block = reach(stream);
+ if (!block) return false;
         bool taken = walk->bits >> (walk->bit_count - 1) & 1;
 
-        uint64_t to = taken ? pta_block_target(stream->at.ip, block) : stream->at.ip + block.size;
-        if (block.branch == PTA_BRANCH_RETURN && taken && walk->return_count) {
+        uint64_t to = pta_block_target(block, taken);
+        if (block->branch == PTA_BRANCH_RETURN && taken && walk->return_count) {
             to = pta_walk_pop_return(walk);
-        } else if (block.branch != PTA_BRANCH_CONDITIONAL) {
-            return block.branch == PTA_BRANCH_INDIRECT_JUMP ||
-                   block.branch == PTA_BRANCH_INDIRECT_CALL;
+        } else if (block->branch != PTA_BRANCH_CONDITIONAL) {
+            return block->branch == PTA_BRANCH_INDIRECT_JUMP ||
+                   block->branch == PTA_BRANCH_INDIRECT_CALL;
         }
-        run_block(stream, block, to, walk->clock.tsc);
+        run_block(stream, *block, to, walk->clock.tsc);
     }
     return true;
 }
@@ -101,18 +96,17 @@ static bool use_bits(struct pta_stream *stream)
 static bool take_tip(struct pta_stream *stream, const struct pt_packet_ip *packet)
 {
     struct pta_walk *walk = &stream->walk;
-    struct pta_block block;
-    if (!pta_update_ip(&walk->last_ip, packet) || !reach(stream, &block) ||
-        block.branch < PTA_BRANCH_INDIRECT_JUMP || block.branch > PTA_BRANCH_RETURN)
+    const struct pta_block *block = pta_update_ip(&walk->last_ip, packet) ? reach(stream) : NULL;
+ if (!block ||
+        block->branch < PTA_BRANCH_INDIRECT_JUMP || block->branch > PTA_BRANCH_RETURN)
         return false;
-    run_block(stream, block, walk->last_ip, walk->clock.tsc);
+    run_block(stream, *block, walk->last_ip, walk->clock.tsc);
     return use_bits(stream);
 }
 
 static bool take_disable(struct pta_stream *stream, const struct pt_packet_ip *packet)
 {
     struct pta_walk *walk = &stream->walk;
-    struct pta_block block;
     if (packet->ipc != pt_ipc_suppressed)
         return false;
     if (walk->has_fup) {
@@ -122,9 +116,10 @@ static bool take_disable(struct pta_stream *stream, const struct pt_packet_ip *p
         pta_flow_pause(stream, PTA_FLOW_INTERRUPTED, walk->fup_tsc);
         return true;
     }
-    if (!reach(stream, &block) || block.branch != PTA_BRANCH_SYSCALL)
+    const struct pta_block *block = reach(stream);
+ if (!block || block->branch != PTA_BRANCH_SYSCALL)
         return false;
-    pta_flow_run(stream, stream->at.ip + block.size, block.instructions, block.branch);
+    pta_flow_run(stream, stream->at.ip + block->size, block->instructions, block->branch);
     pta_flow_pause(stream, PTA_FLOW_IN_SYSCALL, walk->clock.tsc);
     return true;
 }
