@@ -58,15 +58,6 @@ uint32_t pta_figures_row(struct pta_figures *figures, uint32_t function)
     return figures->count++;
 }
 
-void pta_figures_touch(struct pta_figures *figures, struct pta_row *row)
-{
-    if (row->touched)
-        return;
-    row->touched = true;
-    row->next_touched = figures->touched;
-    figures->touched = (uint32_t)(row - figures->rows);
-}
-
 static void mark_changed(struct pta_figures *figures, struct pta_row *row)
 {
     if (row->changed)
@@ -110,10 +101,10 @@ static bool add_one(struct pta_figures *figures, struct pta_histogram *to, uint3
     return merge(figures, to, &one);
 }
 
-void pta_figures_add_outlier(struct pta_figures *figures, struct pta_row *row, uint32_t bucket)
+void pta_figures_add_outlier(struct pta_figures *figures, struct pta_row *row, uint64_t ticks)
 {
     /* A call missing from the histogram must not pass for one that took no ticks. */
-    row->unfinished += !add_one(figures, &row->timed, bucket);
+    row->unfinished += !add_one(figures, &row->timed, pta_figures_bucket(figures, ticks));
 }
 
 void pta_figures_add_cut(struct pta_figures *figures, struct pta_row *row, uint64_t ticks)
@@ -151,9 +142,7 @@ static void reset(struct pta_figures *figures, size_t keep_bytes)
         figures->changed = row->next_changed;
         empty(figures, &row->timed, keep_bytes);
         empty(figures, &row->cut, keep_bytes);
-        *row = (struct pta_row){ .timed = row->timed,
-                                 .cut = row->cut,
-                                 .function = row->function };
+        *row = (struct pta_row){ .timed = row->timed, .cut = row->cut, .function = row->function };
     }
     figures->covered = 0;
     memset(figures->totals, 0, sizeof figures->totals);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "decode/base/util.h"
+#include "decode/calls/hints.h"
 #include "decode/model/report.h"
 
 enum {
@@ -20,7 +21,6 @@ struct pta_row {
     struct pta_histogram timed; /* whole calls; those that took no ticks may be left out */
     uint32_t function;
     bool touched, changed;
-    
 
     uint64_t settled_calls, settled_total, kernel, cut_calls;
     int64_t unfinished; /* entries less whole calls */
@@ -49,12 +49,20 @@ bool pta_figures_init(struct pta_figures *figures);
 void pta_figures_set_rate(struct pta_figures *figures, uint64_t tsc_hz);
 /* The function's row, added if new; PTA_ROW_UNKNOWN if memory is short. */
 uint32_t pta_figures_row(struct pta_figures *figures, uint32_t function);
-void pta_figures_touch(struct pta_figures *figures, struct pta_row *row) __attribute__((cold));
+
 /* Takes the next touched row off its list, with the total it gained; PTA_ROW_OUTER at the end. */
 uint32_t pta_figures_settle_next(struct pta_figures *figures, uint64_t *total);
 void pta_figures_add_cut(struct pta_figures *figures, struct pta_row *row, uint64_t ticks);
-void pta_figures_add_outlier(struct pta_figures *figures, struct pta_row *row, uint32_t bucket)
-    __attribute__((cold));
+void pta_figures_add_outlier(struct pta_figures *figures, struct pta_row *row, uint64_t ticks);
+
+static inline void pta_figures_touch(struct pta_figures *figures, struct pta_row *row)
+{
+    if (row->touched)
+        return;
+    row->touched = true;
+    row->next_touched = figures->touched;
+    figures->touched = (uint32_t)(row - figures->rows);
+}
 
 static inline uint32_t pta_figures_bucket(const struct pta_figures *figures, uint64_t ticks)
 {
@@ -62,19 +70,19 @@ static inline uint32_t pta_figures_bucket(const struct pta_figures *figures, uin
     return pta_histogram_bucket((uint64_t)(scaled >> PTA_NS_PER_TICK_SHIFT));
 }
 
-static inline void pta_figures_add_whole(struct pta_figures *figures, struct pta_row *row,
-                                         uint64_t ticks)
+/* False if it lies outside the row's histogram; pta_figures_add_outlier must then follow. */
+PTA_HOT bool pta_figures_add_whole(struct pta_figures *figures, struct pta_row *row, uint64_t ticks)
 {
     row->whole += ticks;
-    if (__builtin_expect(ticks > row->max, false))
+    if (PTA_UNLIKELY(ticks > row->max))
         row->max = ticks;
-    uint32_t bucket = __builtin_expect(ticks < PTA_SHORT_TICKS, true)
-                          ? figures->short_buckets[ticks]
-                          : pta_figures_bucket(figures, ticks);
-    if (__builtin_expect(bucket - row->timed.first < row->timed.length, true))
-        row->timed.counts[bucket - row->timed.first]++;
-    else
-        pta_figures_add_outlier(figures, row, bucket);
+    uint32_t bucket = PTA_LIKELY(ticks < PTA_SHORT_TICKS) ? figures->short_buckets[ticks]
+                                                          : pta_figures_bucket(figures, ticks);
+    bucket -= row->timed.first;
+    if (PTA_UNLIKELY(bucket >= row->timed.length))
+        return false;
+    row->timed.counts[bucket]++;
+    return true;
 }
 
 /* These three need every stack asleep, and leave the figures at zero. Histograms keep their memory

@@ -76,8 +76,10 @@ static void pop(struct pta_callstack *stack, bool cut_end)
         if (stack->listener->leave)
             stack->listener->leave(stack->listener, stack->now, cut_end);
     } else if (!cut_end && !(call->flags & PTA_CALL_CUT)) {
-        if (stack->now != call->start)
-            stack->spent = pta_call_close(stack->figures, row, call, stack->now, stack->spent);
+        uint64_t ticks = stack->now - call->start;
+        stack->spent = pta_call_account(row, call, stack->now, stack->spent);
+        if (ticks && !pta_figures_add_whole(stack->figures, row, ticks))
+            pta_figures_add_outlier(stack->figures, row, ticks);
     } else {
         stack->spent = pta_call_account(row, call, stack->now, stack->spent);
         row->unfinished += !(call->flags & PTA_CALL_CUT);

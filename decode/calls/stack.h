@@ -34,9 +34,9 @@ struct pta_place {
     uint64_t start, end;
     uint64_t entry; /* of its function; 0 if unknown */
     uint32_t row;
-    bool hidden; /* a PLT stub, the lazy-binding trampoline or a thunk */
-    bool vague; /* it may be part of any function */
- bool saves_context; /* setjmp and its kin */
+    bool hidden;        /* a PLT stub, the lazy-binding trampoline or a thunk */
+    bool vague;         /* it may be part of any function */
+    bool saves_context; /* setjmp and its kin */
 };
 
 enum pta_move_kind {
@@ -110,36 +110,23 @@ static inline struct pta_call *pta_stack_top(const struct pta_callstack *stack)
 }
 
 /* The steps that every plain call takes, for a caller that keeps the stack's clocks in registers.
- * Closing returns the new `spent`. */
-static inline __attribute__((always_inline)) void pta_call_open(struct pta_figures *figures,
-                                                                struct pta_row *row,
-                                                                struct pta_call *call, uint64_t now,
-                                                                uint64_t spent)
+ * Accounting returns the new `spent`. A call that took no ticks need not be accounted for or added
+ * as whole: the collect finds those by difference. */
+PTA_HOT void pta_call_open(struct pta_figures *figures, struct pta_row *row, struct pta_call *call,
+                           uint64_t now, uint64_t spent)
 {
     call->start = now;
     call->total_before = row->total;
     call->spent_before = spent;
-    if (__builtin_expect(++row->calls == 1, false))
+    if (PTA_UNLIKELY(++row->calls == 1))
         pta_figures_touch(figures, row);
 }
 
-static inline __attribute__((always_inline)) uint64_t
-pta_call_account(struct pta_row *row, const struct pta_call *call, uint64_t now, uint64_t spent)
+PTA_HOT uint64_t pta_call_account(struct pta_row *row, const struct pta_call *call, uint64_t now,
+                                  uint64_t spent)
 {
     uint64_t ticks = now - call->start, spent_after = call->spent_before + ticks;
     row->self += spent_after - spent;
     row->total = call->total_before + ticks;
     return spent_after;
-}
-
-/* May be left out for a call that took no ticks: the collect finds those by difference. */
-static inline __attribute__((always_inline)) uint64_t pta_call_close(struct pta_figures *figures,
-                                                                     struct pta_row *row,
-                                                                     const struct pta_call *call,
-                                                                     uint64_t now, uint64_t spent)
-{
-    uint64_t ticks = now - call->start;
-    spent = pta_call_account(row, call, now, spent);
-    pta_figures_add_whole(figures, row, ticks);
-    return spent;
 }

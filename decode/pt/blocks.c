@@ -2,7 +2,6 @@
 
 #include <Zydis/Zydis.h>
 
-
 #define READ_SIZE 64
 #define MAX_BLOCK_SIZE (UINT8_MAX - PTA_MAX_INSTRUCTION_SIZE)
 

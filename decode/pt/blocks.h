@@ -14,7 +14,7 @@ struct pta_block {
     struct pta_block *successors[2]; /* by whether the branch is taken; NULL until needed */
     int32_t displacement;
     uint8_t size, last_size, instructions;
-    uint8_t branch : 7; /* enum pta_branch */
+    uint8_t branch : 7;       /* enum pta_branch */
     bool leads_to_packet : 1; /* known to, by direct branches at most */
 };
 
@@ -37,7 +37,8 @@ static inline uint64_t pta_block_target(const struct pta_block *block, bool take
     return block->address + block->size + (uint64_t)((int64_t)block->displacement * taken);
 }
 
-static inline struct pta_block *pta_block_after(struct pta_code *code, struct pta_block *block, bool taken)
+static inline struct pta_block *pta_block_after(struct pta_code *code, struct pta_block *block,
+                                                bool taken)
 {
     if (!block->successors[taken])
         block->successors[taken] = pta_block_at(code, pta_block_target(block, taken));

@@ -15,19 +15,18 @@ struct pta_pt_clock pta_pt_clock_start(const struct pta_pt_config *config)
         clock.denominator = config->tsc_art_denominator;
         clock.mtc_ticks = ((uint64_t)clock.numerator << clock.period) / clock.denominator;
     }
+    if (clock.mtc_ticks << PTA_CYCLE_SHIFT <= UINT32_MAX)
+        clock.scaled_mtc_ticks = (uint32_t)(clock.mtc_ticks << PTA_CYCLE_SHIFT);
+    clock.ctc_step = 1U << clock.period;
+    clock.ctc_mask = (clock.ctc_step << MTC_BITS) - 1;
     return clock;
-}
-
-static uint32_t ctc_mask(const struct pta_pt_clock *clock)
-{
-    return (1U << (clock->period + MTC_BITS)) - 1;
 }
 
 static uint64_t ticks_between(const struct pta_pt_clock *clock, uint32_t from_ctc, uint32_t to_ctc)
 {
-    uint64_t crystal = (to_ctc - from_ctc) & ctc_mask(clock);
-    return crystal == 1U << clock->period ? clock->mtc_ticks
-                                          : crystal * clock->numerator / clock->denominator;
+    uint64_t crystal = (to_ctc - from_ctc) & clock->ctc_mask;
+    return crystal == clock->ctc_step ? clock->mtc_ticks
+                                      : crystal * clock->numerator / clock->denominator;
 }
 
 static void calibrate(struct pta_pt_clock *clock, uint32_t ctc)
@@ -47,7 +46,7 @@ static bool is_steady(const struct pta_pt_clock *clock)
     return pta_pt_clock_fine(clock) || clock->ctc == clock->cyc_ctc;
 }
 
-void pta_pt_clock_any_mtc(struct pta_pt_clock *clock, uint8_t payload)
+void pta_pt_clock_mtc(struct pta_pt_clock *clock, uint8_t payload)
 {
     uint32_t ctc = (uint32_t)payload << clock->period, last = clock->ctc;
     calibrate(clock, ctc);
@@ -60,7 +59,7 @@ void pta_pt_clock_any_mtc(struct pta_pt_clock *clock, uint8_t payload)
     if (!clock->has_mtc) {
         /* The TMA lacked the high bits: take the nearest earlier count that fits it. */
         uint32_t high = (ctc & ~TMA_MASK) - ((ctc & TMA_MASK) < last ? TMA_MASK + 1 : 0);
-        last |= high & ctc_mask(clock);
+        last |= high & clock->ctc_mask;
     }
     clock->has_mtc = true;
     clock->lost_cyc = false;
@@ -69,11 +68,11 @@ void pta_pt_clock_any_mtc(struct pta_pt_clock *clock, uint8_t payload)
     if (clock->rewinds)
         return;
     clock->tsc = clock->base += ticks_between(clock, last, ctc);
-    if (clock->calibration_ctc == ctc && clock->mtc_ticks << PTA_CYCLE_SHIFT <= UINT32_MAX)
-        clock->regular_mtc = (uint8_t)(payload + 1);
+    clock->regular_mtc = (uint8_t)(payload + 1);
+    clock->steady_rate = is_steady(clock) ? clock->ticks_per_cycle : 0;
 }
 
-void pta_pt_clock_any_cyc(struct pta_pt_clock *clock, uint64_t cycles)
+void pta_pt_clock_cyc(struct pta_pt_clock *clock, uint64_t cycles)
 {
     clock->cycles += cycles;
     if (!clock->ticks_per_cycle) {
@@ -102,7 +101,7 @@ static bool apply_tma(struct pta_pt_clock *clock, const struct pt_packet_tma *tm
     clock->has_mtc = clock->period + MTC_BITS <= TMA_BITS;
     clock->base -= tma->fc;
 
-    clock->ctc = clock->cyc_ctc = tma->ctc & ctc_mask(clock);
+    clock->ctc = clock->cyc_ctc = tma->ctc & clock->ctc_mask;
     return true;
 }
 
@@ -141,7 +140,7 @@ bool pta_pt_clock_update(struct pta_pt_clock *clock, const struct pta_pt_config 
     case ppt_cbr:
         return apply_cbr(clock, config, packet->payload.cbr.ratio, in_header);
     case ppt_mtc:
-        pta_pt_clock_any_mtc(clock, packet->payload.mtc.ctc);
+        pta_pt_clock_mtc(clock, packet->payload.mtc.ctc);
         return true;
     case ppt_cyc:
         pta_pt_clock_cyc(clock, packet->payload.cyc.value);

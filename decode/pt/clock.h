@@ -2,6 +2,7 @@
  * Plain data. */
 #pragma once
 
+#include "decode/calls/hints.h"
 #include "decode/pt/packets.h"
 
 /* Fraction bits of ticks_per_cycle. */
@@ -15,6 +16,8 @@ struct pta_pt_clock {
     uint64_t cycles;          /* since calibration_ctc */
     uint64_t mtc_ticks;       /* of one MTC period; 0 if unknown */
     uint32_t ctc, cyc_ctc, calibration_ctc; /* crystal counts: now, at the last CYC, and so on */
+    uint32_t ctc_step, ctc_mask;
+    uint32_t scaled_mtc_ticks; /* with the fraction bits of ticks_per_cycle; 0 if too large */
     uint32_t numerator, denominator;
     uint32_t regular_mtc; /* the payload of a next MTC that needs no special care; else none */
     uint8_t period;
@@ -33,32 +36,42 @@ static inline uint64_t pta_pt_clock_fine(const struct pta_pt_clock *clock)
     return clock->rewinds ? 0 : clock->tsc - clock->base;
 }
 
-void pta_pt_clock_any_mtc(struct pta_pt_clock *clock, uint8_t payload);
-void pta_pt_clock_any_cyc(struct pta_pt_clock *clock, uint64_t cycles) __attribute__((cold));
+void pta_pt_clock_mtc(struct pta_pt_clock *clock, uint8_t payload);
+void pta_pt_clock_cyc(struct pta_pt_clock *clock, uint64_t cycles);
 
-static inline __attribute__((always_inline)) void pta_pt_clock_cyc(struct pta_pt_clock *clock,
-                                                                   uint64_t cycles)
+/* The usual cases of those two, for a caller that keeps clock->tsc in a register. */
+
+/* Needs a steady_rate. Returns the new time. */
+static inline uint64_t pta_pt_clock_steady_cyc(struct pta_pt_clock *clock, uint64_t tsc,
+                                               uint64_t cycles)
 {
-    if (__builtin_expect(!clock->steady_rate, false)) {
-        pta_pt_clock_any_cyc(clock, cycles);
-        return;
-    }
     clock->cycles += cycles;
-    clock->tsc += cycles * clock->steady_rate >> PTA_CYCLE_SHIFT;
+    return tsc + (cycles * clock->steady_rate >> PTA_CYCLE_SHIFT);
 }
 
-/* False, with nothing done, unless it is the next MTC in a run of them with CYCs in between. */
-static inline __attribute__((always_inline)) bool
-pta_pt_clock_regular_mtc(struct pta_pt_clock *clock, uint8_t payload)
+/* The next MTC in a run of them, either with or without CYCs in between. False, with nothing done,
+ * for any other; the new time is clock->base. */
+PTA_HOT bool pta_pt_clock_regular_mtc(struct pta_pt_clock *clock, uint64_t tsc, uint8_t payload,
+                                      bool with_cyc)
 {
-    if (payload != clock->regular_mtc || clock->tsc == clock->base ||
-        clock->cycles - 1 >= UINT32_MAX)
+    uint32_t ctc = clock->ctc + clock->ctc_step;
+    if (PTA_UNLIKELY(payload != clock->regular_mtc))
         return false;
-    clock->steady_rate = clock->ticks_per_cycle =
-        (uint32_t)(clock->mtc_ticks << PTA_CYCLE_SHIFT) / (uint32_t)clock->cycles;
-    clock->cycles = 0;
-    clock->tsc = clock->base += clock->mtc_ticks;
-    clock->ctc = clock->cyc_ctc = clock->calibration_ctc = (uint32_t)payload << clock->period;
+    if (with_cyc) {
+        if (PTA_UNLIKELY(tsc == clock->base || clock->calibration_ctc != clock->ctc ||
+                         clock->cycles - 1 >= clock->scaled_mtc_ticks))
+            return false;
+        clock->steady_rate = clock->ticks_per_cycle =
+            clock->scaled_mtc_ticks / (uint32_t)clock->cycles;
+        clock->cycles = 0;
+        clock->cyc_ctc = clock->calibration_ctc = ctc & clock->ctc_mask;
+    } else if (PTA_UNLIKELY(tsc != clock->base || clock->cycles)) {
+        return false;
+    } else {
+        clock->steady_rate = 0;
+    }
+    clock->base += clock->mtc_ticks;
+    clock->ctc = ctc & clock->ctc_mask;
     clock->regular_mtc = (uint8_t)(payload + 1);
     return true;
 }

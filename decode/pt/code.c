@@ -39,7 +39,7 @@ void pta_code_free(struct pta_code *code)
     pta_map_free(&code->places);
     memset(code->recent_places, 0, sizeof code->recent_places);
     code->last_place = NULL;
- pta_array_each (chunk, &code->chunks)
+    pta_array_each (chunk, &code->chunks)
         free(*chunk);
     pta_array_free(&code->chunks);
 }
@@ -55,7 +55,8 @@ void pta_code_trim(struct pta_code *code)
 void *pta_code_allocate(struct pta_code *code, size_t size)
 {
     if (!code->chunks.count || code->chunk_used + size > CHUNK_SIZE) {
-        char *chunk = pta_array_reserve(&code->chunks, code->chunks.count + 1) ? malloc(CHUNK_SIZE) : NULL;
+        char *chunk =
+            pta_array_reserve(&code->chunks, code->chunks.count + 1) ? malloc(CHUNK_SIZE) : NULL;
         if (!chunk)
             return NULL;
         code->chunks.items[code->chunks.count++] = chunk;
@@ -144,7 +145,8 @@ static bool is_thunk(struct pta_code *code, const struct pta_symbol *symbol)
 }
 
 /* Returns the place if it is known; otherwise NULL, and describes it. */
-static const struct pta_place *look_up(struct pta_code *code, uint64_t address, struct pta_place *place)
+static const struct pta_place *look_up(struct pta_code *code, uint64_t address,
+                                       struct pta_place *place)
 {
     struct pta_symbol symbol;
     lock(code);
@@ -152,7 +154,8 @@ static const struct pta_place *look_up(struct pta_code *code, uint64_t address, 
     const struct pta_place *known = (void *)pta_map_get(&code->places, symbol.start);
     if (known && known->end != symbol.end)
         known = NULL;
-    const char *name = known ? NULL : pta_catalog_function_name(pta_space_catalog(code->space), symbol.function);
+    const char *name =
+        known ? NULL : pta_catalog_function_name(pta_space_catalog(code->space), symbol.function);
     unlock(code);
     if (known)
         return known;
@@ -170,9 +173,11 @@ static const struct pta_place *look_up(struct pta_code *code, uint64_t address, 
     return NULL;
 }
 
-static const struct pta_place *find_place(struct pta_code *code, uint64_t address, struct pta_place *spare)
+static const struct pta_place *find_place(struct pta_code *code, uint64_t address,
+                                          struct pta_place *spare)
 {
-    const struct pta_place **recent = &code->recent_places[address / PLACE_GRAIN % PTA_RECENT_PLACES];
+    const struct pta_place **recent =
+        &code->recent_places[address / PLACE_GRAIN % PTA_RECENT_PLACES];
     if (*recent && pta_place_holds(*recent, address))
         return *recent;
     const struct pta_place *known = look_up(code, address, spare);
@@ -206,7 +211,8 @@ static enum pta_move_kind kind_of_jump(const struct pta_place *from, const struc
     const struct pta_place *to = &move->place;
     if (to->hidden)
         return PTA_MOVE_NONE;
-    if (!from->hidden && (pta_place_holds(from, move->address) || (to->entry && to->entry == from->entry)))
+    if (!from->hidden &&
+        (pta_place_holds(from, move->address) || (to->entry && to->entry == from->entry)))
         return PTA_MOVE_NONE;
     if (move->address == to->entry)
         return PTA_MOVE_TAIL;
@@ -216,14 +222,15 @@ static enum pta_move_kind kind_of_jump(const struct pta_place *from, const struc
 
 static uint8_t flags_of_call(const struct pta_place *from, const struct pta_move *move, bool direct)
 {
-    bool local = direct && pta_place_holds(from, move->address) && move->address != move->place.entry &&
-                 (from->hidden || !from->vague);
+    bool local = direct && pta_place_holds(from, move->address) &&
+                 move->address != move->place.entry && (from->hidden || !from->vague);
     if (local)
         return PTA_CALL_HIDDEN | PTA_CALL_LOCAL;
     return move->place.hidden ? PTA_CALL_HIDDEN : 0;
 }
 
-void pta_move_between(const struct pta_place *source, const struct pta_place *target, enum pta_branch branch, uint64_t next, uint64_t to, struct pta_move *move)
+void pta_move_between(const struct pta_place *source, const struct pta_place *target,
+                      enum pta_branch branch, uint64_t next, uint64_t to, struct pta_move *move)
 {
     bool direct = branch <= PTA_BRANCH_CONDITIONAL;
     *move = (struct pta_move){ .address = to, .return_address = next, .place = *target };

@@ -53,7 +53,8 @@ void pta_code_move(struct pta_code *code, enum pta_branch branch, uint64_t from,
                    uint64_t to, struct pta_move *move);
 
 /* The same for any branch but a return, between places that are at hand. */
-void pta_move_between(const struct pta_place *source, const struct pta_place *target, enum pta_branch branch, uint64_t next, uint64_t to, struct pta_move *move);
+void pta_move_between(const struct pta_place *source, const struct pta_place *target,
+                      enum pta_branch branch, uint64_t next, uint64_t to, struct pta_move *move);
 /* Room that lasts until the code is forgotten; NULL if memory is short. */
 void *pta_code_allocate(struct pta_code *code, size_t size);
 /* Forgets all code if it has outgrown its limit. */

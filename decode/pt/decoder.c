@@ -26,7 +26,7 @@ void pta_decoder_set_threads(struct pta_decoder *decoder, unsigned threads)
     decoder->threads = threads ? threads : 1;
     size_t share = decoder->cache_limit / decoder->threads;
     decoder->edges.limit = share / 4;
- decoder->code.limit = share / 2;
+    decoder->code.limit = share / 2;
 }
 
 int pta_decoder_collect(struct pta_decoder *decoder, struct pta_report *report)

@@ -18,10 +18,10 @@ struct draft {
     struct pta_code *code;
     struct pta_edge edge;
     struct pta_block *block; /* the next to run; NULL after a return */
- uint64_t start, target;
+    uint64_t start, target;
     uint32_t symbol;
     bool hidden_call; /* the call has yet to reach its function */
-    bool cut_short; /* by code that may yet be mapped, or by lack of memory */
+    bool cut_short;   /* by code that may yet be mapped, or by lack of memory */
 };
 
 static bool fits_offset(uint64_t address, uint64_t start, int32_t *offset)
@@ -101,7 +101,8 @@ static bool add_block(struct draft *draft)
         next = NULL;
     } else if (calls || next->place != block->place) {
         struct pta_move move;
-        pta_move_between(block->place, next->place, block->branch, block->address + block->size, next->address, &move);
+        pta_move_between(block->place, next->place, block->branch, block->address + block->size,
+                         next->address, &move);
         if (!add_move(draft, &move, rest == draft->symbol))
             return false;
     }
@@ -119,7 +120,7 @@ static bool build(struct pta_code *code, uint64_t address, uint32_t symbol, uint
     pta_code_trim(code);
     struct draft draft = {
         .code = code,
-        .edge = { .key = tip ? ~address : address, .symbol = (uint8_t)symbol, .rest = symbol },
+        .edge = { .key = address, .symbol = (uint8_t)symbol, .rest = symbol },
         /* The inner loop doesn't sign-extend a target. */
         .block = target >> 47 ? NULL : pta_block_at(code, address),
         .start = address,
@@ -127,14 +128,16 @@ static bool build(struct pta_code *code, uint64_t address, uint32_t symbol, uint
         .symbol = symbol,
     };
     draft.cut_short = !draft.block;
-    while (draft.block && draft.edge.rest && draft.edge.instructions < MAX_EDGE_INSTRUCTIONS && add_block(&draft))
+    while (draft.block && draft.edge.rest && draft.edge.instructions < MAX_EDGE_INSTRUCTIONS &&
+           add_block(&draft))
         continue;
     uint64_t end = draft.block ? draft.block->address : 0;
     *edge = draft.edge;
     edge->address = tip ? target : end;
     edge->effects |= edge->rest == symbol ? PTA_EDGE_IDLE : 0;
-    if (!edge->instructions || draft.hidden_call ||
-        (tip && edge->rest && !fits_offset(end, address, &edge->detour)))
+    if (!(edge->effects & ~PTA_EDGE_IDLE) && edge->rest)
+        edge->effects = PTA_EDGE_UNUSUAL;
+    if (draft.hidden_call || (tip && edge->rest && !fits_offset(end, address, &edge->detour)))
         edge->effects = PTA_EDGE_UNUSUAL;
     return !draft.cut_short;
 }
@@ -143,13 +146,12 @@ static size_t home_at(const struct pta_edges *edges, uint64_t address, uint32_t 
                       uint64_t target)
 {
     uint64_t input = symbol == PTA_TIP_SYMBOL ? target : symbol;
-    return pta_edge_home(address, input, pta_edges_offset_mask(edges)) / sizeof *edges->slots;
+    return pta_edge_home(address, input, pta_edges_home_mask(edges)) / PTA_EDGE_WORDS;
 }
 
 static size_t home_of(const struct pta_edges *edges, const struct pta_edge *edge)
 {
-    return home_at(edges, edge->symbol == PTA_TIP_SYMBOL ? ~edge->key : edge->key, edge->symbol,
-                   edge->address);
+    return home_at(edges, edge->key, edge->symbol, edge->address);
 }
 
 /* A free slot of the group, or else one to give up. */
@@ -198,28 +200,30 @@ void pta_edges_free(struct pta_edges *edges)
     free(edges->allocation);
 }
 
-static const struct pta_edge *bring_home(struct pta_edges *edges, size_t home,
-                                         struct pta_edge *slot, struct pta_edge edge)
+static bool bring_home(struct pta_edges *edges, size_t home, struct pta_edge *slot,
+                       struct pta_edge edge)
 {
     *slot = edges->slots[home];
     edges->slots[home] = edge;
-    return &edges->slots[home];
+    return true;
 }
 
-const struct pta_edge *pta_edges_find(struct pta_edges *edges, struct pta_code *code,
-                                      uint64_t address, uint32_t symbol, uint64_t target)
+bool pta_edges_fetch(struct pta_edges *edges, struct pta_code *code, uint64_t address,
+                     uint32_t symbol, uint64_t target)
 {
     size_t home = home_at(edges, address, symbol, target);
-    for (size_t i = 1; i < GROUP; i++) {
+    for (size_t i = 0; i < GROUP; i++) {
         struct pta_edge *slot = &edges->slots[home ^ i];
         if (pta_edge_is(slot, address, symbol, target, symbol == PTA_TIP_SYMBOL))
             return bring_home(edges, home, slot, *slot);
     }
-    if (!build(code, address, symbol, target, &edges->spare))
-        return &edges->spare;
+    struct pta_edge edge;
+    if (!build(code, address, symbol, target, &edge))
+        return false;
     size_t slots = edges->count;
-    if (++edges->added > slots / 4 && 2 * slots * sizeof *edges->slots <= pta_min(edges->limit, MAX_TABLE_SIZE))
+    if (++edges->added > slots / 4 &&
+        2 * slots * sizeof *edges->slots <= pta_min(edges->limit, MAX_TABLE_SIZE))
         resize(edges, 2 * slots);
-    home = home_of(edges, &edges->spare);
-    return bring_home(edges, home, vacancy(edges, home), edges->spare);
+    home = home_of(edges, &edge);
+    return bring_home(edges, home, vacancy(edges, home), edge);
 }

@@ -19,7 +19,7 @@ enum pta_edge_effect {
 #define PTA_TIP_SYMBOL 1
 
 struct pta_edge {
-    uint64_t key;          /* TNT: where it starts; TIP: the complement of that */
+    uint64_t key;          /* where it starts */
     uint64_t address;      /* TNT: where it leads; TIP: the packet's target */
     int32_t return_offset; /* of the call, from its start */
     uint32_t row;
@@ -39,32 +39,32 @@ struct pta_edges {
     size_t limit; /* bytes */
     size_t added; /* since it last grew */
     void *allocation;
-    struct pta_edge spare; /* for an edge that is not to be kept */
 };
 
 bool pta_edges_init(struct pta_edges *edges);
 void pta_edges_clear(struct pta_edges *edges);
 void pta_edges_free(struct pta_edges *edges);
-/* For an edge that is not in its home slot. `target` is 0 for a TNT. */
-const struct pta_edge *pta_edges_find(struct pta_edges *edges, struct pta_code *code,
-                                      uint64_t address, uint32_t symbol, uint64_t target)
-    __attribute__((cold));
+/* Puts an edge in its home slot; false if it can't be built for now. `target` is 0 for a TNT. */
+bool pta_edges_fetch(struct pta_edges *edges, struct pta_code *code, uint64_t address,
+                     uint32_t symbol, uint64_t target);
 
-static inline size_t pta_edges_offset_mask(const struct pta_edges *edges)
+/* Homes are in words rather than slots, which x86 addressing scales at no cost. */
+#define PTA_EDGE_WORDS (sizeof(struct pta_edge) / sizeof(uint64_t))
+
+static inline uint32_t pta_edges_home_mask(const struct pta_edges *edges)
 {
-    return (edges->count - 1) * sizeof *edges->slots;
+    return (uint32_t)((edges->count - 1) * PTA_EDGE_WORDS);
 }
 
-static inline bool pta_edge_is(const struct pta_edge *edge, uint64_t address, uint32_t symbol,
-                               uint64_t target, bool tip)
+PTA_HOT bool pta_edge_is(const struct pta_edge *edge, uint64_t address, uint32_t symbol,
+                         uint64_t target, bool tip)
 {
-    return tip ? edge->key == ~address && edge->address == target
-               : edge->key == address && edge->symbol == (uint8_t)symbol;
+    return PTA_LIKELY(edge->key == address) && PTA_LIKELY(edge->symbol == (uint8_t)symbol) &&
+           (!tip || PTA_LIKELY(edge->address == target));
 }
 
-/* The offset in bytes of an edge's home slot. `input` is a TNT's byte or a TIP's target. */
-static inline size_t pta_edge_home(uint64_t address, uint64_t input, size_t offset_mask)
+/* `input` is a TNT's byte or a TIP's target. */
+static inline uint32_t pta_edge_home(uint64_t address, uint64_t input, uint32_t mask)
 {
-    return ((uint32_t)address + (uint32_t)input * UINT32_C(0x9e3779b1)) * sizeof(struct pta_edge) &
-           offset_mask;
+    return ((uint32_t)address + (uint32_t)input * UINT32_C(0x9e3779b4)) & mask;
 }

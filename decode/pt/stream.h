@@ -15,6 +15,8 @@
 
 /* The CPU remembers this many calls for compressing their returns. */
 #define PTA_RETURN_SLOTS 64
+/* Erratum SKD007 makes an OVF's second byte look like this CYC. */
+#define PTA_OVF_AS_CYC 0xf3
 /* libipt can take over only this far into a segment. CPUs put a PSB every 64 KiB at most. */
 #define PTA_MAX_SEGMENT (256 * PTA_KIB)
 

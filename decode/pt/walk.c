@@ -2,8 +2,6 @@
  * takes only steps that libipt would take too, so libipt can go on wherever this gives up. */
 #include "decode/pt/stream.h"
 
-/* Erratum SKD007 makes an OVF's second byte look like this CYC. */
-#define OVF_AS_CYC 0xf3
 #define OVF_FIRST_BYTE 0x02
 
 /* Runs a block whose branch goes to `to`, at `tsc` if that is later. It takes a copy, as a new era
@@ -21,7 +19,8 @@ static void run_block(struct pta_stream *stream, struct pta_block block, uint64_
     stream->at.ip = to;
 }
 
-static const struct pta_block *run_direct_block(struct pta_stream *stream, const struct pta_block *block)
+static const struct pta_block *run_direct_block(struct pta_stream *stream,
+                                                const struct pta_block *block)
 {
     run_block(stream, *block, pta_block_target(block, true), 0);
     return pta_block_at(&stream->decoder->code, stream->at.ip);
@@ -42,7 +41,8 @@ static const struct pta_block *reach(struct pta_stream *stream)
 }
 
 /* How many of the block's instructions come before `ip`; false if none of them starts there. */
-static bool count_before(struct pta_code *code, const struct pta_block *block, uint64_t ip, uint32_t *count)
+static bool count_before(struct pta_code *code, const struct pta_block *block, uint64_t ip,
+                         uint32_t *count)
 {
     uint64_t address = block->address;
     if (ip - address >= block->size)
@@ -78,7 +78,8 @@ static bool use_bits(struct pta_stream *stream)
     struct pta_walk *walk = &stream->walk;
     for (; walk->bit_count; walk->bit_count--) {
         const struct pta_block *block = reach(stream);
- if (!block) return false;
+        if (!block)
+            return false;
         bool taken = walk->bits >> (walk->bit_count - 1) & 1;
 
         uint64_t to = pta_block_target(block, taken);
@@ -97,8 +98,7 @@ static bool take_tip(struct pta_stream *stream, const struct pt_packet_ip *packe
 {
     struct pta_walk *walk = &stream->walk;
     const struct pta_block *block = pta_update_ip(&walk->last_ip, packet) ? reach(stream) : NULL;
- if (!block ||
-        block->branch < PTA_BRANCH_INDIRECT_JUMP || block->branch > PTA_BRANCH_RETURN)
+    if (!block || block->branch < PTA_BRANCH_INDIRECT_JUMP || block->branch > PTA_BRANCH_RETURN)
         return false;
     run_block(stream, *block, walk->last_ip, walk->clock.tsc);
     return use_bits(stream);
@@ -117,7 +117,7 @@ static bool take_disable(struct pta_stream *stream, const struct pt_packet_ip *p
         return true;
     }
     const struct pta_block *block = reach(stream);
- if (!block || block->branch != PTA_BRANCH_SYSCALL)
+    if (!block || block->branch != PTA_BRANCH_SYSCALL)
         return false;
     pta_flow_run(stream, stream->at.ip + block->size, block->instructions, block->branch);
     pta_flow_pause(stream, PTA_FLOW_IN_SYSCALL, walk->clock.tsc);
@@ -167,7 +167,7 @@ static bool take_packet(struct pta_stream *stream, const struct pt_packet *packe
 static bool hides_overflow(const struct pta_stream *stream)
 {
     const uint8_t *next = pta_stream_bytes(stream, stream->walk.offset);
-    return next[0] == OVF_AS_CYC &&
+    return next[0] == PTA_OVF_AS_CYC &&
            (stream->walk.offset == stream->held_offset || next[-1] == OVF_FIRST_BYTE) &&
            pta_pt_errata(&stream->config).skd007;
 }
