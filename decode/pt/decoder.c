@@ -13,10 +13,11 @@ struct pta_decoder *pta_decoder_new(struct pta_space *space, enum pta_engine eng
     decoder->code.space = space;
     decoder->code.figures = &decoder->figures;
     decoder->cache_limit = cache_limit;
-    if (!pta_figures_init(&decoder->figures) || !pta_edges_init(&decoder->edges)) {
+    if (!pta_figures_init(&decoder->figures)) {
         pta_decoder_free(decoder);
         return NULL;
     }
+    pta_loop_init(&decoder->loop);
     pta_decoder_set_threads(decoder, 1);
     return decoder;
 }
@@ -25,8 +26,8 @@ void pta_decoder_set_threads(struct pta_decoder *decoder, unsigned threads)
 {
     decoder->threads = threads ? threads : 1;
     size_t share = decoder->cache_limit / decoder->threads;
-    decoder->edges.limit = share / 4;
-    decoder->code.limit = share / 2;
+    decoder->graph.limit = share / 2;
+    decoder->code.limit = share / 8 * 3;
 }
 
 int pta_decoder_collect(struct pta_decoder *decoder, struct pta_report *report)
@@ -37,12 +38,12 @@ int pta_decoder_collect(struct pta_decoder *decoder, struct pta_report *report)
 void pta_decoder_seek(struct pta_decoder *decoder, const struct pta_pt_config *config, uint64_t tsc)
 {
     if (pta_code_seek(&decoder->code, config->tsc ? tsc : UINT64_MAX))
-        pta_edges_clear(&decoder->edges);
+        pta_graph_clear(&decoder->graph);
 }
 
 static void free_one(struct pta_decoder *decoder)
 {
-    pta_edges_free(&decoder->edges);
+    pta_graph_clear(&decoder->graph);
     pta_code_free(&decoder->code);
     pta_figures_free(&decoder->figures);
     free(decoder->helpers.items);

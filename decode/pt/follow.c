@@ -1,5 +1,5 @@
 /* Runs the inner loop on a stream, and does for it what takes a function call. */
-#include "decode/pt/loop.h"
+
 #include "decode/pt/stream.h"
 
 /* Takes an MTC, a CYC of up to two bytes, or a PAD; returns its size, or 0 for any other packet. */
@@ -19,14 +19,20 @@ static size_t take_timing(struct pta_pt_clock *clock, const uint8_t *at)
 /* Does what the loop stopped for; false if that is the general engine's job. */
 static bool attend(struct pta_decoder *decoder, struct pta_loop *loop, enum pta_loop_stop stop)
 {
-    for (; loop->outlier_count; loop->outlier_count--) {
-        const struct pta_outlier *outlier = &loop->outliers[loop->outlier_count - 1];
-        pta_figures_add_outlier(loop->figures, outlier->row, outlier->ticks);
+    struct pta_graph *graph = &decoder->graph;
+    if (stop == PTA_LOOP_OUTLIER) {
+        pta_figures_add_outlier(loop->figures, loop->outlier, loop->outlier_ticks);
+        return true;
     }
-    if (stop == PTA_LOOP_NO_EDGE)
-        return pta_edges_fetch(&decoder->edges, &decoder->code, loop->ip, loop->symbol,
-                               loop->symbol == PTA_TIP_SYMBOL ? loop->target : 0);
-    if (stop == PTA_LOOP_UNUSUAL || loop->at >= loop->end)
+    if (stop == PTA_LOOP_UNUSUAL || pta_graph_is_full(graph))
+        return false;
+    pta_code_trim(&decoder->code);
+    if (stop == PTA_LOOP_NO_TARGET)
+        return pta_graph_fetch_target(graph, &decoder->code, loop->target);
+    if (stop == PTA_LOOP_AT_NODE)
+        return pta_node_of(graph, loop->node)->kind == PTA_NODE_NEW &&
+               pta_graph_decode_node(graph, &decoder->code, loop->node);
+    if (loop->at >= loop->end)
         return false;
     size_t size = take_timing(&loop->clock, loop->at);
     loop->at += size;
@@ -34,12 +40,16 @@ static bool attend(struct pta_decoder *decoder, struct pta_loop *loop, enum pta_
 }
 
 /* Moves the return addresses that plain calls have too out of the CPU's return stack. */
-static struct pta_call *lower_floor(struct pta_walk *walk, struct pta_call *top)
+static struct pta_call *lower_floor(struct pta_graph *graph, struct pta_walk *walk,
+                                    struct pta_call *top)
 {
     while (walk->return_count && !top->flags &&
            top->return_address == walk->returns[walk->return_top % PTA_RETURN_SLOTS]) {
+        uint32_t node = pta_graph_node(graph, top->return_address);
+        if (!node)
+            break;
         pta_walk_pop_return(walk);
-        top--;
+        top--->return_address = node;
     }
     return top;
 }
@@ -47,14 +57,17 @@ static struct pta_call *lower_floor(struct pta_walk *walk, struct pta_call *top)
 static void set_up(struct pta_stream *stream, struct pta_loop *loop)
 {
     struct pta_callstack *stack = &stream->stack;
-    pta_loop_init(loop);
-    loop->ip = stream->at.ip;
+    loop->bits = PTA_NO_BITS;
+    loop->instructions = loop->calls = 0;
+    loop->returned_by_tip = false;
+
     loop->last_ip = stream->walk.last_ip;
     loop->now = stack->now;
     loop->era_end = stream->decoder->code.era_end;
     loop->spent = stack->spent;
     loop->top = pta_stack_top(stack);
-    loop->floor = lower_floor(&stream->walk, loop->top);
+    loop->floor = loop->compressible =
+        lower_floor(&stream->decoder->graph, &stream->walk, loop->top);
     loop->last = &stack->calls.items[pta_min(stack->calls.capacity, PTA_MAX_CALL_DEPTH) - 1];
     loop->figures = stack->figures;
     loop->listener = stack->listener;
@@ -65,21 +78,22 @@ static void take_results(struct pta_stream *stream, const struct pta_loop *loop)
 {
     struct pta_callstack *stack = &stream->stack;
     struct pta_walk *walk = &stream->walk;
+    const struct pta_graph *graph = &stream->decoder->graph;
     /* libipt keeps the address of a return that was not compressed. Should a compressed one ever
      * get to it, libipt will tell where that leads. */
     if (loop->returned_by_tip)
         walk->return_count = 0;
-    for (size_t above = pta_min((size_t)(loop->top - loop->floor), PTA_RETURN_SLOTS); above;
-         above--)
-        pta_walk_push_return(walk, (loop->top + 1 - above)->return_address);
-    if (loop->symbol > PTA_TIP_SYMBOL) {
-        walk->bits = loop->symbol >> 1;
-        walk->bit_count = (uint32_t)(30 - __builtin_clz(loop->symbol));
+    for (struct pta_call *call = loop->floor + 1; call <= loop->top; call++) {
+        call->return_address = pta_node_address(graph, (uint32_t)call->return_address);
+        if (call > loop->compressible)
+            pta_walk_push_return(walk, call->return_address);
     }
+    walk->bit_count = (uint32_t)(31 - __builtin_ctz(loop->bits));
+    walk->bits = (uint64_t)loop->bits << walk->bit_count >> 32;
     walk->last_ip = loop->last_ip;
     walk->clock = loop->clock;
     size_t depth = (size_t)(loop->top - stack->calls.items) + 1;
-    stream->at.ip = loop->ip;
+    stream->at.ip = pta_node_address(graph, loop->node);
     stream->at.steps += loop->instructions;
     stream->totals[PTA_TOTAL_INSTRUCTIONS] += loop->instructions;
     stream->totals[PTA_TOTAL_CALL_INSTRUCTIONS] += loop->calls;
@@ -95,18 +109,27 @@ static const uint8_t *run_loop(struct pta_stream *stream, const uint8_t *at, con
     enum pta_loop_stop (*run)(struct pta_loop *) = stream->stack.listener ? pta_loop_run_listed
                                                    : stream->config.cyc   ? pta_loop_run_fine
                                                                           : pta_loop_run_coarse;
-    struct pta_loop loop = { .at = at, .end = end };
-    set_up(stream, &loop);
+    struct pta_graph *graph = &decoder->graph;
+    if (pta_graph_is_full(graph))
+        pta_graph_clear(graph);
+    struct pta_loop *loop = &decoder->loop;
+    loop->at = at;
+    loop->end = end;
+    loop->node = pta_graph_node(graph, stream->at.ip);
+    if (!loop->node || !pta_graph_prepare(graph))
+        return at;
+    set_up(stream, loop);
     do {
-        loop.slots = (const uint64_t *)decoder->edges.slots;
-        loop.home_mask = pta_edges_home_mask(&decoder->edges);
-        loop.rows = decoder->figures.rows;
-    } while (attend(decoder, &loop, run(&loop)));
-    take_results(stream, &loop);
-    return loop.at;
+        loop->nodes = (const char *)graph->nodes.items;
+        loop->targets = graph->targets;
+        loop->target_mask = (uint32_t)graph->target_slots - 1;
+        loop->rows = decoder->figures.rows;
+    } while (attend(decoder, loop, run(loop)));
+    take_results(stream, loop);
+    return loop->at;
 }
 
-void pta_follow_edges(struct pta_stream *stream, uint64_t limit)
+void pta_follow_graph(struct pta_stream *stream, uint64_t limit)
 {
     if (stream->walk.offset + PTA_LONGEST_STEP > limit)
         return;

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#define TNT_BITS 6
 #define TIP_MASK 0x1f
 #define TIP_OPCODE 0x0d
 #define CYC_MASK 7
@@ -18,9 +19,10 @@ enum style {
 struct run {
     struct pta_loop *loop;
     const uint8_t *at;
-    const uint64_t *slots;
+    const char *nodes;
     struct pta_call *top;
-    uint64_t ip, instructions, tsc;
+    uint64_t node, instructions, tsc;
+    uint32_t bits;
     uint64_t now, next; /* the time of the last packet used, and of the one in hand */
     enum style style;
 };
@@ -34,14 +36,11 @@ void pta_loop_init(struct pta_loop *loop)
         0, UINT64_MAX << 16, UINT64_MAX << 32, 0, UINT64_MAX << 48, 0, 0, 0
     };
     static const uint64_t sizes[] = { 1, 3, 5, 7, 7, 1, 9, 1 };
+    for (unsigned byte = 4; byte <= UINT8_MAX; byte += 2)
+        loop->tnt_bits[byte] = (uint8_t)((byte | 1) << (__builtin_clz(byte) - 23));
     memcpy(loop->tip_masks, masks, sizeof masks);
     memcpy(loop->tip_kept, kept, sizeof kept);
     memcpy(loop->tip_sizes, sizes, sizeof sizes);
-}
-
-PTA_HOT const struct pta_edge *home_edge(const struct run *run, uint64_t input)
-{
-    return (const void *)&run->slots[pta_edge_home(run->ip, input, run->loop->home_mask)];
 }
 
 PTA_HOT void open_top(struct run *run, uint32_t index, uint64_t tsc)
@@ -55,140 +54,182 @@ PTA_HOT void open_top(struct run *run, uint32_t index, uint64_t tsc)
         pta_call_open(loop->figures, &loop->rows[index], run->top, tsc, loop->spent);
 }
 
-PTA_HOT void close_top(struct run *run, uint64_t tsc)
+/* The steps below return GO_ON, or why to stop. */
+#define GO_ON PTA_LOOP_AT_PACKET
+
+PTA_HOT enum pta_loop_stop close_top(struct run *run)
 {
-    static const struct pta_edge no_edges;
     struct pta_loop *loop = run->loop;
-    uint64_t ticks = tsc - run->top->start;
+    uint64_t ticks = run->now - run->top->start;
     if (run->style == LISTED)
-        loop->listener->leave(loop->listener, tsc, false);
+        loop->listener->leave(loop->listener, run->now, false);
     if (run->style == LISTED || (run->style == COARSE && PTA_LIKELY(!ticks)))
-        return;
+        return GO_ON;
     struct pta_row *row = &loop->rows[run->top->row];
-    loop->spent = pta_call_account(row, run->top, tsc, loop->spent);
-    if (PTA_UNLIKELY(!pta_figures_add_whole(loop->figures, row, ticks))) {
-        loop->outliers[loop->outlier_count++] = (struct pta_outlier){ row, ticks };
-        run->slots = (const uint64_t *)&no_edges;
-        loop->home_mask = 0;
-    }
+    loop->spent = pta_call_account(row, run->top, run->now, loop->spent);
+    if (PTA_LIKELY(pta_figures_add_whole(loop->figures, row, ticks)))
+        return GO_ON;
+    loop->outlier = row;
+    loop->outlier_ticks = ticks;
+    return PTA_LOOP_OUTLIER;
 }
 
-PTA_HOT uint64_t return_address_of(const struct run *run, const struct pta_edge *edge)
+PTA_HOT void push(struct run *run, uint32_t row, uint32_t returns_to)
 {
-    return run->ip + (uint64_t)(int64_t)edge->return_offset;
-}
-
-PTA_HOT void push(struct run *run, const struct pta_edge *edge, uint64_t tsc)
-{
-    (++run->top)->return_address = return_address_of(run, edge);
+    (++run->top)->return_address = returns_to;
     run->loop->calls++;
-    open_top(run, edge->row, tsc);
+    open_top(run, row, run->now);
 }
 
-PTA_HOT void pop(struct run *run)
+PTA_HOT enum pta_loop_stop pop(struct run *run)
 {
-    close_top(run, run->next);
-    run->ip = run->top--->return_address;
+    enum pta_loop_stop stop = close_top(run);
+    run->top--;
+    return stop;
 }
 
-PTA_HOT bool can_return(const struct run *run, const struct pta_edge *edge, bool tip)
+PTA_HOT enum pta_loop_stop replace_top(struct run *run, uint32_t row)
 {
-    if (edge->effects & PTA_EDGE_CALL)
-        return !tip || return_address_of(run, edge) == edge->address;
-    return tip ? run->top->return_address == edge->address : run->top != run->loop->floor;
+    enum pta_loop_stop stop = close_top(run);
+    open_top(run, row, run->now);
+    return stop;
 }
 
-/* Any mix of effects. False, with nothing done, unless the stack takes them in the plain way. */
-PTA_HOT bool take_effects(struct run *run, const struct pta_edge *edge, bool tip)
+PTA_HOT const struct pta_node *node_of(const struct run *run)
 {
-    uint32_t effects = edge->effects;
-    uint64_t start = effects & PTA_EDGE_EARLY ? run->now : run->next;
-    if (effects & PTA_EDGE_CALL) {
-        if (PTA_UNLIKELY(run->top == run->loop->last ||
-                         (tip && effects & PTA_EDGE_RETURN && !can_return(run, edge, tip))))
-            return false;
-        push(run, edge, start);
-    } else if (PTA_UNLIKELY(effects & PTA_EDGE_UNUSUAL || run->top->flags ||
-                            (effects & PTA_EDGE_RETURN && !can_return(run, edge, tip)))) {
-        return false;
-    } else if (effects & PTA_EDGE_TAIL) {
-        close_top(run, start);
-        open_top(run, edge->row, start);
+    return (const void *)(run->nodes + run->node);
+}
+
+PTA_HOT void use_bit(struct run *run)
+{
+    run->bits <<= 1;
+    run->now = run->next;
+}
+
+/* A direct call or tail call, which needs no packet. */
+PTA_HOT enum pta_loop_stop take_call(struct run *run, const struct pta_node *node)
+{
+    bool tail = node->kind != PTA_NODE_CALL;
+    if (PTA_UNLIKELY(tail ? run->top->flags : run->top == run->loop->last))
+        return PTA_LOOP_UNUSUAL;
+    run->instructions += node->instructions;
+    run->node = node->successors[true];
+    if (tail)
+        return replace_top(run, node->row);
+    push(run, node->row, node->successors[false]);
+    return GO_ON;
+}
+
+PTA_HOT enum pta_loop_stop take_other_node(struct run *run, const struct pta_node *node)
+{
+    bool taken = run->bits >> 31;
+    if (node->kind == PTA_NODE_RETURN) {
+        if (PTA_UNLIKELY(run->top == run->loop->compressible || !taken))
+            return PTA_LOOP_UNUSUAL;
+        use_bit(run);
+        run->instructions += node->instructions;
+        run->node = run->top->return_address;
+        return pop(run);
     }
-    if (effects & PTA_EDGE_RETURN)
-        pop(run);
-    else if (tip && PTA_UNLIKELY(effects & PTA_EDGE_IDLE))
-        run->ip += (uint64_t)(int64_t)edge->detour;
-    else
-        run->ip = edge->address;
-    if (tip && effects & PTA_EDGE_RETURN) {
-        run->loop->floor = run->top;
-        run->loop->returned_by_tip = true;
-    }
-    run->now = effects & PTA_EDGE_IDLE ? run->now : run->next;
-    return true;
+    if (PTA_LIKELY(node->kind <= PTA_NODE_TAIL))
+        return take_call(run, node);
+    if (node->kind != PTA_NODE_BRANCH_TAIL || run->top->flags)
+        return PTA_LOOP_AT_NODE;
+    use_bit(run);
+    run->instructions += node->instructions;
+    run->node = node->successors[taken];
+    return taken ? replace_top(run, node->row) : GO_ON;
 }
 
-PTA_HOT bool stop(struct run *run, uint32_t symbol, enum pta_loop_stop why,
-                  enum pta_loop_stop *result)
+/* Takes plain branches; true if the TNT has more, which is then for another kind of node. */
+PTA_HOT bool take_branches(struct run *run)
 {
-    run->loop->symbol = symbol;
-    *result = why;
+    if (node_of(run)->kind != PTA_NODE_BRANCH)
+        return true;
+    run->now = run->next;
+#pragma GCC unroll 6
+    for (unsigned i = 0; i < TNT_BITS; i++) {
+        /* Where the bit points is known before the node is, which keeps the chain to one load.
+         * The compiler must not add them up in another order. */
+        const char *side = run->nodes + (size_t)(run->bits >> 31) * sizeof(uint32_t);
+        __asm__("" : "+r"(side));
+        run->instructions += node_of(run)->instructions;
+        run->node = *(const uint32_t *)(side + run->node);
+        run->bits <<= 1;
+        if (i == TNT_BITS - 1 || PTA_UNLIKELY(run->bits == PTA_NO_BITS))
+            break;
+        if (PTA_UNLIKELY(node_of(run)->kind != PTA_NODE_BRANCH))
+            return true;
+    }
     return false;
 }
 
-PTA_HOT bool take_tnt(struct run *run, uint32_t symbol, enum pta_loop_stop *result)
+PTA_HOT enum pta_loop_stop take_bits(struct run *run)
 {
-    for (;;) {
-        const struct pta_edge *edge = home_edge(run, symbol);
-        if (PTA_UNLIKELY(!pta_edge_is(edge, run->ip, symbol, 0, false)))
-            return stop(run, symbol, PTA_LOOP_NO_EDGE, result);
-        if (PTA_LIKELY(!edge->effects)) {
-            run->ip = edge->address;
-            run->now = run->next;
-            run->instructions += edge->instructions;
-            return true;
-        }
-        if (edge->effects == PTA_EDGE_RETURN && PTA_LIKELY(run->top != run->loop->floor)) {
-            pop(run);
-            run->now = run->next;
-        } else if (PTA_UNLIKELY(!take_effects(run, edge, false))) {
-            return stop(run, symbol, PTA_LOOP_UNUSUAL, result);
-        }
-        run->instructions += edge->instructions;
-        if (!(symbol = edge->rest))
-            return true;
+    while (take_branches(run)) {
+        enum pta_loop_stop stop = take_other_node(run, node_of(run));
+        if (PTA_UNLIKELY(stop != GO_ON))
+            return stop;
+        if (run->bits == PTA_NO_BITS)
+            break;
     }
+    return GO_ON;
 }
 
-PTA_HOT bool take_tip(struct run *run, size_t form, enum pta_loop_stop *result)
+PTA_HOT void use_tip(struct run *run, const struct pta_node *node, const struct pta_target *target,
+                     uint64_t address, size_t form)
+{
+    run->now = run->next;
+    run->instructions += node->instructions;
+    run->at += run->loop->tip_sizes[form];
+    run->node = target->node;
+    run->loop->last_ip = address;
+}
+
+PTA_HOT enum pta_loop_stop take_tip(struct run *run, size_t form)
 {
     struct pta_loop *loop = run->loop;
-    uint64_t target;
-    memcpy(&target, run->at + 1, sizeof target);
-    target = (target & loop->tip_masks[form]) | (loop->last_ip & loop->tip_kept[form]);
-    const struct pta_edge *edge = home_edge(run, target);
-    if (PTA_UNLIKELY(!pta_edge_is(edge, run->ip, PTA_TIP_SYMBOL, target, true))) {
-        loop->target = target;
-        return stop(run, PTA_TIP_SYMBOL, PTA_LOOP_NO_EDGE, result);
+    const struct pta_node *node = node_of(run);
+    unsigned kind = node->kind;
+    if (kind == PTA_NODE_CALL || kind == PTA_NODE_TAIL)
+        return take_call(run, node);
+    uint64_t address;
+    memcpy(&address, run->at + 1, sizeof address);
+    address = (address & loop->tip_masks[form]) | (loop->last_ip & loop->tip_kept[form]);
+    const struct pta_target *target = &loop->targets[pta_target_home(address, loop->target_mask)];
+    if (PTA_UNLIKELY(target->address != address)) {
+        loop->target = address;
+        return PTA_LOOP_NO_TARGET;
     }
-    if (edge->effects == PTA_EDGE_CALL && PTA_LIKELY(run->top != loop->last)) {
-        push(run, edge, run->next);
-    } else if (edge->effects) {
-        if (PTA_UNLIKELY(!take_effects(run, edge, true)))
-            return stop(run, PTA_TIP_SYMBOL, PTA_LOOP_UNUSUAL, result);
-        run->instructions += edge->instructions;
-        if (!(edge->effects & PTA_EDGE_IDLE)) {
-            loop->last_ip = run->ip;
-            run->at += loop->tip_sizes[*run->at >> 5];
+
+    if (kind >= PTA_NODE_INDIRECT_CALL) {
+        if (PTA_UNLIKELY(kind > target->last_caller) || PTA_UNLIKELY(run->top == loop->last))
+            return PTA_LOOP_UNUSUAL;
+        use_tip(run, node, target, address, form);
+        push(run, target->row, node->successors[false]);
+        return GO_ON;
+    }
+    if (PTA_LIKELY(kind == PTA_NODE_INDIRECT_JUMP)) {
+        if (node->owner == target->owner) {
+            use_tip(run, node, target, address, form);
+            return GO_ON;
         }
-        return true;
+        if (PTA_UNLIKELY(target->last_caller != PTA_NODE_STUB_CALL) ||
+            PTA_UNLIKELY(run->top->flags))
+            return PTA_LOOP_UNUSUAL;
+        use_tip(run, node, target, address, form);
+        return replace_top(run, target->row);
     }
-    run->now = run->next;
-    run->instructions += edge->instructions;
-    run->at += loop->tip_sizes[form];
-    run->ip = loop->last_ip = target;
-    return true;
+    if (kind != PTA_NODE_RETURN)
+        return PTA_LOOP_AT_NODE;
+    bool at_floor = run->top == loop->floor;
+    if (run->top->flags || run->top->return_address != (at_floor ? address : target->node))
+        return PTA_LOOP_UNUSUAL;
+    use_tip(run, node, target, address, form);
+    loop->floor -= at_floor;
+    loop->compressible = run->top - 1;
+    loop->returned_by_tip = true;
+    return pop(run);
 }
 
 /* Takes a CYC of one or two bytes, if there is one, and gives the byte after it. */
@@ -222,36 +263,32 @@ PTA_HOT bool take_mtc(struct run *run)
 
 PTA_HOT enum pta_loop_stop take_packets(struct run *run)
 {
-    enum pta_loop_stop result = PTA_LOOP_AT_PACKET;
-    uint32_t rest = run->loop->symbol;
-    run->loop->symbol = 0;
-    if (rest > PTA_TIP_SYMBOL && !take_tnt(run, rest, &result))
-        return result;
-    while (PTA_LIKELY(run->at < run->loop->end)) {
+    enum pta_loop_stop stop = run->bits == PTA_NO_BITS ? GO_ON : take_bits(run);
+    while (PTA_LIKELY(stop == GO_ON) && PTA_LIKELY(run->at < run->loop->end)) {
         uint32_t byte = run->style == COARSE ? *run->at : take_cyc(run, *run->at);
-        if (PTA_LIKELY(!(byte & 1)) && PTA_LIKELY(byte > 2)) {
+        if (!(byte & 1) && PTA_LIKELY(byte > 2)) {
             run->at++;
-            if (PTA_UNLIKELY(!take_tnt(run, byte, &result)))
-                return result;
+            run->bits = (uint32_t)run->loop->tnt_bits[byte] << 24;
+            stop = take_bits(run);
         } else if ((byte & TIP_MASK) == TIP_OPCODE) {
-            if (PTA_UNLIKELY(!take_tip(run, byte >> 5, &result)))
-                return result;
+            stop = take_tip(run, byte >> 5);
         } else if (PTA_UNLIKELY(byte == 0)) {
             run->at++;
         } else if (PTA_UNLIKELY(byte != PTA_MTC_OPCODE || !take_mtc(run))) {
             break;
         }
     }
-    return PTA_LOOP_AT_PACKET;
+    return stop;
 }
 
 PTA_HOT enum pta_loop_stop run_as(struct pta_loop *loop, enum style style)
 {
     struct run run = { .loop = loop,
                        .at = loop->at,
-                       .slots = loop->slots,
+                       .nodes = loop->nodes,
                        .top = loop->top,
-                       .ip = loop->ip,
+                       .node = loop->node,
+                       .bits = loop->bits,
                        .instructions = loop->instructions,
                        .tsc = loop->clock.tsc,
                        .now = loop->now,
@@ -261,7 +298,8 @@ PTA_HOT enum pta_loop_stop run_as(struct pta_loop *loop, enum style style)
     enum pta_loop_stop result = take_packets(&run);
     loop->at = run.at;
     loop->top = run.top;
-    loop->ip = run.ip;
+    loop->node = (uint32_t)run.node;
+    loop->bits = run.bits;
     loop->instructions = run.instructions;
     loop->clock.tsc = run.tsc;
     loop->now = run.now;

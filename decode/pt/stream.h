@@ -11,7 +11,7 @@
 #include "decode/pt/blocks.h"
 #include "decode/pt/clock.h"
 #include "decode/pt/decoder.h"
-#include "decode/pt/edges.h"
+#include "decode/pt/loop.h"
 
 /* The CPU remembers this many calls for compressing their returns. */
 #define PTA_RETURN_SLOTS 64
@@ -25,7 +25,8 @@ struct pta_decoder {
     size_t cache_limit;
     struct pta_figures figures;
     struct pta_code code;
-    struct pta_edges edges;
+    struct pta_graph graph;
+    struct pta_loop loop;
     unsigned threads;
     PTA_ARRAY(struct pta_decoder *) helpers; /* for other threads, kept for their warm caches */
 };
@@ -139,6 +140,6 @@ void pta_anchors_free(struct pta_stream *stream);
 bool pta_walk_packets(struct pta_stream *stream, uint64_t limit);
 /* Runs on without packets; false, with nothing done, if that doesn't lead to `ip`. */
 bool pta_walk_to(struct pta_stream *stream, uint64_t ip);
-/* Takes as many packets as cached edges cover. May leave some branches of a TNT in `bits`. */
-void pta_follow_edges(struct pta_stream *stream, uint64_t limit);
+/* Takes as many packets as the inner loop can. May leave some branches of a TNT in `bits`. */
+void pta_follow_graph(struct pta_stream *stream, uint64_t limit);
 void pta_libipt_decode(struct pta_stream *stream, uint64_t limit);

@@ -180,10 +180,10 @@ bool pta_walk_packets(struct pta_stream *stream, uint64_t limit)
         return true;
     struct pt_packet_decoder *packets = pta_packets_open(
         &stream->config, pta_stream_bytes(stream, first), pta_stream_bytes(stream, limit));
-    bool usual = packets, by_edges = !stream->watcher || !stream->watcher->run;
+    bool usual = packets, by_graph = !stream->watcher || !stream->watcher->run;
     while (usual && walk->offset < limit) {
-        if (by_edges && !walk->bit_count && !walk->has_fup && !hides_overflow(stream)) {
-            pta_follow_edges(stream, limit);
+        if (by_graph && !walk->bit_count && !walk->has_fup && !hides_overflow(stream)) {
+            pta_follow_graph(stream, limit);
             if (!(usual = use_bits(stream)))
                 break;
         }
