@@ -279,3 +279,28 @@ def test_a_members_nonsense_ends_only_its_own_connection(clan):
     assert members(host) == {host.pid}
     make_work(host, host.pid)
     assert pieces(host) == {"a": 1}
+
+
+def test_a_user_that_a_root_process_only_acts_for_gets_nothing(start):
+    script = f"import os; os.seteuid({OTHER}); print(flush=True); input()"
+    host = start(["/usr/bin/python3", "-c", script])
+    host.hear()
+    host.ready()
+    assert [code_for(user, host, "/trace") for user in (OTHER, 0)] == [403, 200]
+    (door,) = doors()
+    with knock(door, OTHER) as caller:
+        caller.sendall(hello(door, host.pid))
+        assert reply(caller)[0] == REFUSED
+
+
+def test_a_user_who_starts_a_root_process_gets_nothing(start):
+    """As through sudo. The wrong rate keeps the parent's own agent off."""
+    script = f"""import os
+os.setresuid({OTHER}, {OTHER}, 0)
+if os.fork() == 0:
+    os.setresuid(0, 0, 0)
+    del os.environ["PTAGENT_RATE"]
+    os.execv("/bin/cat", ["cat"])
+os.wait()"""
+    host = start(["/usr/bin/python3", "-c", script], rate="wrong").ready()
+    assert [code_for(user, host, "/trace") for user in (OTHER, 0)] == [403, 200]
