@@ -1,6 +1,7 @@
 pkg_check_modules(MICROHTTPD REQUIRED IMPORTED_TARGET libmicrohttpd)
 pkg_check_modules(PROTOBUF_C REQUIRED IMPORTED_TARGET libprotobuf-c)
-find_program(PROTOC_C protoc-c REQUIRED)
+# protobuf-c 1.5.1 deprecates protoc-c, in favour of protoc with its plugin.
+find_program(PROTOC_C NAMES protoc-c protoc REQUIRED)
 find_library(UNISTRING_LIBRARY unistring REQUIRED)
 
 # The assembler embeds the page.

@@ -89,5 +89,6 @@ uint64_t pta_random_id(void)
 {
     /* Early in boot the kernel has no random numbers yet. */
     uint64_t id = pta_now_tsc() ^ (uint64_t)getpid() << 40;
-    return (getrandom(&id, sizeof id, GRND_NONBLOCK), id) | 1;
+    (void)!getrandom(&id, sizeof id, GRND_NONBLOCK);
+    return id | 1;
 }
