@@ -242,7 +242,8 @@ def calls_in(trace):
 def test_under_intel_pt_a_capture_holds_the_exact_calls(start, public):
     host = start([public / "slow_calls"], model=[]).ready()
     host.json("/watch?function=handle_request&slower_than=40ms", "POST")
-    command(host, "serve 50")
+    # Far enough apart that one slow call's trace is frozen before the next begins.
+    command(host, "serve 1000")
     held = []
     for capture in captures_of(host, 5):
         calls = calls_in(host.json(f"/captures/{capture['id']}"))
