@@ -283,8 +283,9 @@ def test_the_timer_takes_over_in_a_host_that(same, case):
     same(case, "auto", {"work_after": uses_the_timer})
 
 
-def test_the_agent_steps_aside_for_a_filter_that_kills_a_call_it_needs(same):
-    same("inherits_a_filter_against_sockets", "auto", logged("for calling socket"))
+@pytest.mark.parametrize("kind", ["sockets", "netlink"])
+def test_the_agent_steps_aside_for_a_filter_that_kills_a_call_it_needs(same, kind):
+    same(f"inherits_a_filter_against_{kind}", "auto", logged("for calling socket"))
 
 
 def ask_everything(run):

@@ -1,6 +1,7 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 
 #include "agent/stub/calls.h"
 #include "tests/programs/host/cases.h"
@@ -54,6 +55,22 @@ CASE(waits_for_the_log)
 CASE(inherits_a_filter_against_sockets)
 {
     install((const int[]){ SYS_socket, -1 }, SECCOMP_RET_KILL_PROCESS, SECCOMP_RET_ALLOW);
+    become("waits_for_the_log");
+}
+
+CASE(inherits_a_filter_against_netlink)
+{
+    struct sock_filter steps[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_socket, 0, 3),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ, AF_NETLINK, 0, 1),
+        BPF_STMT(BPF_RET, SECCOMP_RET_KILL_PROCESS),
+        BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW),
+    };
+    struct sock_fprog filter = { sizeof steps / sizeof *steps, steps };
+    CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
+    CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0);
     become("waits_for_the_log");
 }
 
