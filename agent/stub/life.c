@@ -13,6 +13,7 @@
 
 #define FIRST_WAIT (20 * PTA_MILLISECOND)
 #define EXIT_PATIENCE (200 * PTA_MILLISECOND)
+#define LOADER_PATIENCE PTA_SECOND
 #define PATIENCE (20 * PTA_SECOND)
 /* Besides twice the heap: libraries, stacks, rings, and an arena of the host's malloc. */
 #define OTHER_ADDRESS_SPACE (128 * PTA_MIB)
@@ -211,9 +212,17 @@ static void stop_thread(enum pta_stop reason)
 {
     ask_to_stop(reason);
     pta_bell_ring(&shared->bell);
-    if (!await_phase(ENDED, PATIENCE))
-        life.is_on = false;
-    pta_threads_await_gone(atomic_exchange(&shared->agent_tids[0], 0));
+    /* The caller may be a plugin's constructor, which holds the lock that loading waits for. */
+    if (await_phase(ENDED, LOADER_PATIENCE) ||
+        (!pta_load_awaits_lock() && await_phase(ENDED, PATIENCE))) {
+        pta_threads_await_gone(atomic_exchange(&shared->agent_tids[0], 0));
+        return;
+    }
+    if (!life.farewell.cause[0])
+        pta_fail(&life.farewell, EBUSY, NULL,
+                 "the agent could not stop in time for a change of rights");
+    life.is_on = false;
+    ask_to_stop(PTA_STOP_FINAL);
 }
 
 struct host_state {

@@ -21,6 +21,7 @@ static _Atomic enum {
     LOADING
 } loader;
 static _Atomic uint32_t loader_bell;
+static _Atomic bool awaits_lock;
 static struct pta_error outcome;
 
 void pta_load_locate(const char *core_path)
@@ -74,8 +75,9 @@ static void (*load_with_loader_locked(void))(void)
 {
     if (!pta_threads_is_own(gettid()))
         return NULL;
+    awaits_lock = false;
     loader = ASKING;
-    if (forks_under_way == 0) {
+    if (forks_under_way == 0 && pta_stub_link.stop != PTA_STOP_FINAL) {
         loader = LOADING;
         outcome.code = -load(&outcome);
     }
@@ -91,9 +93,16 @@ int pta_load(struct pta_error *error)
     if (pta_stub_runtime)
         return 0;
     outcome.code = EAGAIN;
+    awaits_lock = true;
     (void)!dlsym(RTLD_DEFAULT, "ptagent_loader_gate");
+    awaits_lock = false;
     *error = outcome;
     return -outcome.code;
+}
+
+bool pta_load_awaits_lock(void)
+{
+    return awaits_lock;
 }
 
 void pta_load_hold(void)
@@ -114,5 +123,6 @@ void pta_load_release(void)
 bool pta_load_reset(void)
 {
     forks_under_way = 0;
+    awaits_lock = false;
     return atomic_exchange(&loader, RESTING) != LOADING;
 }

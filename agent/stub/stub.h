@@ -50,6 +50,8 @@ extern const struct pta_runtime *_Atomic pta_stub_runtime; /* NULL until loaded 
 void pta_load_locate(const char *core_path);
 /* The decode thread. -EAGAIN if the host is forking just now. */
 int pta_load(struct pta_error *error);
+/* Any thread. Whether pta_load is waiting for a host thread's dlopen. */
+bool pta_load_awaits_lock(void);
 /* Around a fork, in the parent; they nest. */
 void pta_load_hold(void);
 void pta_load_release(void);

@@ -122,7 +122,7 @@ void pta_probe_close(struct pta_watcher *watcher, struct pta_probe *probe);
 bool pta_probe_take(struct pta_capture *capture, struct pta_lookout *lookout, size_t trap,
                     uint64_t event_id, const struct pta_snapshot *snapshot);
 /* Returns when it is next due, or UINT64_MAX. */
-uint64_t pta_probe_tend(struct pta_capture *capture, struct pta_lookout *lookout, size_t trap,
+uint64_t pta_probe_tend(struct pta_capture *capture, struct pta_lookout *lookout, size_t index,
                         uint64_t now_ns);
 /* Accepts NULL. */
 bool pta_lookout_is_in_call(const struct pta_lookout *lookout);
