@@ -4,7 +4,7 @@
 
 #include "decode/pt/stream.h"
 
-#define MAX_WAITING 256
+#define MAX_WAITING 65536
 #define MAX_CANDIDATES 16
 /* How far a sample's time may lie outside its kernel entry, beyond the trace's resolution. One
  * system call is made from many stacks, so its address alone says little. */
@@ -76,6 +76,9 @@ void pta_anchors_join(struct pta_stream *stream, uint64_t tsc)
     while (stream->first_anchor < stream->anchors.count &&
            stream->anchors.items[stream->first_anchor].tsc < from)
         drop_before(stream, stream->first_anchor + 1);
+    /* Without times they never go stale, and only a new epoch could use them. */
+    if (stream->stack.anchored && !config->tsc)
+        drop_before(stream, stream->anchors.count);
     if (stream->stack.anchored || (!precise && !interrupted))
         return;
     size_t end = pta_min(stream->anchors.count, stream->first_anchor + MAX_CANDIDATES);

@@ -110,7 +110,9 @@ static bool take_disable(struct pta_stream *stream, const struct pt_packet_ip *p
     if (packet->ipc != pt_ipc_suppressed)
         return false;
     if (walk->has_fup) {
-        if (!pta_walk_to(stream, walk->fup_ip))
+        /* By erratum SKD022, an instruction that enters a guest may seem interrupted. */
+        const struct pta_block *next = pta_block_at(&stream->decoder->code, walk->fup_ip);
+        if ((next && next->branch == PTA_BRANCH_ODD) || !pta_walk_to(stream, walk->fup_ip))
             return false;
         walk->has_fup = false;
         pta_flow_pause(stream, PTA_FLOW_INTERRUPTED, walk->fup_tsc);
