@@ -10,10 +10,13 @@
 struct pass {
     struct pta_stream *stream;
     struct pt_insn_decoder *decoder;
-    int status;
+    /* The instruction decoder tells where a branch went only with the next instruction, which may
+     * never come, and by then its time has moved on. So this one answers the same queries again. */
+    struct pt_query_decoder *shadow;
+    int status, shadow_status;
+    struct pta_returns returns;
     uint64_t steps;
-    uint64_t tsc; /* of the latest event; a branch at another time brings an event of its own */
-    bool peeking; /* reads fail, so that libipt shows its address without going on */
+    uint64_t tsc; /* of the latest event or branch */
     bool stopped; /* the flow has ended the segment */
     /* Finds a loop of direct branches, by Brent's method. */
     uint64_t loop_mark, loop_age;
@@ -24,17 +27,8 @@ static int read_code(uint8_t *buffer, size_t size, const struct pt_asid *asid, u
 {
     (void)asid;
     struct pass *pass = context;
-    size = pass->peeking ? 0 : pta_code_read(&pass->stream->decoder->code, ip, buffer, size);
+    size = pta_code_read(&pass->stream->decoder->code, ip, buffer, size);
     return size ? (int)size : -pte_nomap;
-}
-
-static uint64_t peek_ip(struct pass *pass)
-{
-    struct pt_insn next = { 0 };
-    pass->peeking = true;
-    pt_insn_next(pass->decoder, &next, sizeof next);
-    pass->peeking = false;
-    return next.ip;
 }
 
 /* Counts a step; true if the stream has yet to take it. */
@@ -43,7 +37,7 @@ static bool is_new(struct pass *pass)
     return pass->steps++ >= pass->stream->at.steps;
 }
 
-static bool is_direct(const struct pt_insn *insn)
+static const uint8_t *opcode_of(const struct pt_insn *insn)
 {
     static const uint8_t prefixes[] = {
         0x26, 0x2e, 0x36, 0x3e, 0x64, 0x65, 0x66, 0x67, 0xf2, 0xf3
@@ -51,7 +45,24 @@ static bool is_direct(const struct pt_insn *insn)
     const uint8_t *at = insn->raw, *last = insn->raw + insn->size - 1;
     while (at < last && (*at >> 4 == 0x4 || memchr(prefixes, *at, sizeof prefixes)))
         at++;
-    return *at == 0xe8 || *at == 0xe9 || *at == 0xeb;
+    return at;
+}
+
+static bool is_direct(const struct pt_insn *insn)
+{
+    uint8_t opcode = *opcode_of(insn);
+    return opcode == 0xe8 || opcode == 0xe9 || opcode == 0xeb;
+}
+
+/* Of a direct or conditional branch: its displacement fills the bytes after the opcode. */
+static uint64_t target_of(const struct pt_insn *insn)
+{
+    const uint8_t *opcode = opcode_of(insn), *first = opcode + 1 + (*opcode == 0x0f);
+    const uint8_t *at = insn->raw + insn->size - 1;
+    uint64_t displacement = *at & 0x80 ? UINT64_MAX : 0;
+    for (; at >= first; at--)
+        displacement = displacement << 8 | *at;
+    return insn->ip + insn->size + displacement;
 }
 
 static enum pta_branch branch_of(const struct pt_insn *insn)
@@ -73,15 +84,45 @@ static enum pta_branch branch_of(const struct pt_insn *insn)
     }
 }
 
+static void set_time(struct pass *pass, uint64_t tsc)
+{
+    if (pass->stream->config.tsc)
+        pass->tsc = pta_full_tsc(&pass->stream->config, tsc);
+}
+
 static bool next_event(struct pass *pass, struct pt_event *event)
 {
     /* An error may come after the event was given out, and then the event still holds. */
-    event->type = ptev_stop;
-    event->has_tsc = false;
+    *event = (struct pt_event){ .type = ptev_stop };
     pass->status = pt_insn_event(pass->decoder, event, sizeof *event);
-    if (event->has_tsc && pass->stream->config.tsc)
-        pass->tsc = pta_full_tsc(&pass->stream->config, event->tsc);
     return event->type != ptev_stop;
+}
+
+/* Where a branch went. For one that needs a packet, this sets the time. */
+static uint64_t follow_branch(struct pass *pass, const struct pt_insn *insn, enum pta_branch branch)
+{
+    uint64_t next = insn->ip + insn->size, to = next, tsc;
+    if (branch == PTA_BRANCH_INDIRECT_CALL ||
+        (branch == PTA_BRANCH_CALL && target_of(insn) != next))
+        pta_returns_push(&pass->returns, next);
+    if (branch < PTA_BRANCH_CONDITIONAL)
+        return target_of(insn);
+    struct pt_event event;
+    while (pass->shadow_status > 0 && pass->shadow_status & pts_event_pending)
+        pass->shadow_status = pt_qry_event(pass->shadow, &event, sizeof event);
+    int taken = 0, status = -pte_bad_query;
+    if (branch == PTA_BRANCH_CONDITIONAL || branch == PTA_BRANCH_RETURN)
+        status = pt_qry_cond_branch(pass->shadow, &taken);
+    if (status < 0 && branch != PTA_BRANCH_CONDITIONAL)
+        status = pt_qry_indirect_branch(pass->shadow, &to);
+    else if (taken && branch == PTA_BRANCH_CONDITIONAL)
+        to = target_of(insn);
+    else if (taken && pass->returns.count)
+        to = pta_returns_pop(&pass->returns);
+    pass->shadow_status = status;
+    if (pt_qry_time(pass->shadow, &tsc, NULL, NULL) >= 0)
+        set_time(pass, tsc);
+    return to;
 }
 
 static void start(struct pass *pass, uint64_t ip)
@@ -106,12 +147,16 @@ static uint64_t offset_of(const struct pass *pass)
 
 static void take_event(struct pass *pass, const struct pt_event *event)
 {
+    if (event->has_tsc)
+        set_time(pass, event->tsc);
     switch (event->type) {
     case ptev_enabled:
-        start(pass, event->variant.enabled.ip);
+        if (!event->status_update)
+            start(pass, event->variant.enabled.ip);
         break;
     case ptev_disabled:
-        pause_at(pass, PTA_FLOW_IN_SYSCALL);
+        if (!event->status_update)
+            pause_at(pass, PTA_FLOW_IN_SYSCALL);
         break;
     case ptev_async_disabled:
         pause_at(pass, PTA_FLOW_INTERRUPTED);
@@ -151,41 +196,34 @@ static bool loops_for_ever(struct pass *pass, enum pta_branch branch, uint64_t t
 }
 
 /* A branch out of an address filter's range. Only a call is known to come back. */
-static void leave_filter(struct pta_stream *stream, enum pta_branch branch, uint64_t tsc)
+static void leave_filter(struct pta_stream *stream, enum pta_branch branch)
 {
-    if (branch == PTA_BRANCH_NONE || branch == PTA_BRANCH_CALL ||
-        branch == PTA_BRANCH_INDIRECT_CALL || branch == PTA_BRANCH_ODD)
-        return;
-    pta_flow_advance(stream, tsc);
-    pta_flow_cut(stream, PTA_GAP_UNTRACED);
+    if (branch != PTA_BRANCH_NONE && branch != PTA_BRANCH_CALL &&
+        branch != PTA_BRANCH_INDIRECT_CALL && branch != PTA_BRANCH_ODD)
+        pta_flow_cut(stream, PTA_GAP_UNTRACED);
 }
 
-static void take_instruction(struct pass *pass)
+static void take_instruction(struct pass *pass, const struct pt_insn *insn)
 {
     struct pta_stream *stream = pass->stream;
-    struct pt_insn insn;
-    if ((pass->status = pt_insn_next(pass->decoder, &insn, sizeof insn)) < 0)
-        return;
-    enum pta_branch branch = branch_of(&insn);
-    uint64_t next = insn.ip + insn.size, to = branch == PTA_BRANCH_NONE ? next : peek_ip(pass);
-    uint64_t branch_tsc = pass->tsc;
+    enum pta_branch branch = branch_of(insn);
+    uint64_t next = insn->ip + insn->size;
     struct pt_event event;
     bool has_event = pass->status & pts_event_pending && next_event(pass, &event);
-    bool disables = has_event && event.type == ptev_disabled;
-    if (has_event && event.type == ptev_tick)
-        branch_tsc = pass->tsc;
-    if (!disables && pass->status >= 0 && loops_for_ever(pass, branch, to) && !has_event)
+    bool disables = has_event && event.type == ptev_disabled && !event.status_update;
+    uint64_t to = branch == PTA_BRANCH_NONE || disables ? next : follow_branch(pass, insn, branch);
+    if (!has_event && loops_for_ever(pass, branch, to))
         pass->status = -pte_bad_query;
 
     if (is_new(pass)) {
-        stream->at.ip = insn.ip;
+        stream->at.ip = insn->ip;
         pta_flow_run(stream, next, 1, branch);
         if (disables) {
-            leave_filter(stream, branch, pass->tsc);
+            leave_filter(stream, branch);
         } else if (branch != PTA_BRANCH_NONE) {
             struct pta_move move;
-            pta_flow_advance(stream, branch >= PTA_BRANCH_CONDITIONAL ? branch_tsc : 0);
-            pta_code_move(&stream->decoder->code, branch, insn.ip, next, to, &move);
+            pta_flow_advance(stream, branch >= PTA_BRANCH_CONDITIONAL ? pass->tsc : 0);
+            pta_code_move(&stream->decoder->code, branch, insn->ip, next, to, &move);
             pta_stack_move(&stream->stack, &move);
             stream->at.ip = to;
         }
@@ -194,14 +232,30 @@ static void take_instruction(struct pass *pass)
         take_event(pass, &event);
 }
 
+static void next_instruction(struct pass *pass)
+{
+    struct pt_insn insn;
+    pass->status = pt_insn_next(pass->decoder, &insn, sizeof insn);
+    if (pass->status == -pte_event_ignored) /* since libipt 2.2, where no instruction comes first */
+        pass->status = pts_event_pending;
+    else if (pass->status >= 0)
+        take_instruction(pass, &insn);
+}
+
 /* Returns libipt's error, with its offset; 0 if the bytes ran out or the flow ended the segment. */
 static int decode(struct pta_stream *stream, uint8_t *bytes, size_t size, uint64_t *error_offset)
 {
     struct pt_config config = pta_pt_libipt_config(&stream->config, bytes, bytes + size);
-    config.flags.variant.insn.enable_tick_events = 1;
-    struct pass pass = { .stream = stream, .decoder = pt_insn_alloc_decoder(&config) };
-    if (!pass.decoder)
+    struct pass pass = { .stream = stream,
+                         .decoder = pt_insn_alloc_decoder(&config),
+                         .shadow = pt_qry_alloc_decoder(&config) };
+    if (!pass.decoder || !pass.shadow) {
+        pt_insn_free_decoder(pass.decoder);
+        pt_qry_free_decoder(pass.shadow);
         return -pte_nomem;
+    }
+    uint64_t ip;
+    pass.shadow_status = pt_qry_sync_set(pass.shadow, &ip, 0);
     pt_image_set_callback(pt_insn_get_image(pass.decoder), read_code, &pass);
     pass.status = pt_insn_sync_set(pass.decoder, 0);
     while (pass.status >= 0 && !pass.stopped) {
@@ -212,11 +266,12 @@ static int decode(struct pta_stream *stream, uint8_t *bytes, size_t size, uint64
         } else if (pass.status & pts_eos) {
             break;
         } else {
-            take_instruction(&pass);
+            next_instruction(&pass);
         }
     }
     *error_offset = offset_of(&pass);
     pt_insn_free_decoder(pass.decoder);
+    pt_qry_free_decoder(pass.shadow);
     return pass.status < 0 && pass.status != -pte_eos && !pass.stopped ? pass.status : 0;
 }
 

@@ -43,12 +43,12 @@ static bool attend(struct pta_decoder *decoder, struct pta_loop *loop, enum pta_
 static struct pta_call *lower_floor(struct pta_graph *graph, struct pta_walk *walk,
                                     struct pta_call *top)
 {
-    while (walk->return_count && !top->flags &&
-           top->return_address == walk->returns[walk->return_top % PTA_RETURN_SLOTS]) {
+    while (walk->returns.count && !top->flags &&
+           top->return_address == pta_returns_peek(&walk->returns)) {
         uint32_t node = pta_graph_node(graph, top->return_address);
         if (!node)
             break;
-        pta_walk_pop_return(walk);
+        pta_returns_pop(&walk->returns);
         top--->return_address = node;
     }
     return top;
@@ -82,11 +82,11 @@ static void take_results(struct pta_stream *stream, const struct pta_loop *loop)
     /* libipt keeps the address of a return that was not compressed. Should a compressed one ever
      * get to it, libipt will tell where that leads. */
     if (loop->returned_by_tip)
-        walk->return_count = 0;
+        walk->returns.count = 0;
     for (struct pta_call *call = loop->floor + 1; call <= loop->top; call++) {
         call->return_address = pta_node_address(graph, (uint32_t)call->return_address);
         if (call > loop->compressible)
-            pta_walk_push_return(walk, call->return_address);
+            pta_returns_push(&walk->returns, call->return_address);
     }
     walk->bit_count = (uint32_t)(31 - __builtin_ctz(loop->bits));
     walk->bits = (uint64_t)loop->bits << walk->bit_count >> 32;

@@ -12,9 +12,8 @@
 #include "decode/pt/clock.h"
 #include "decode/pt/decoder.h"
 #include "decode/pt/loop.h"
+#include "decode/pt/returns.h"
 
-/* The CPU remembers this many calls for compressing their returns. */
-#define PTA_RETURN_SLOTS 64
 /* Erratum SKD007 makes an OVF's second byte look like this CYC. */
 #define PTA_OVF_AS_CYC 0xf3
 /* libipt can take over only this far into a segment. CPUs put a PSB every 64 KiB at most. */
@@ -70,21 +69,8 @@ struct pta_walk {
     uint32_t bit_count;
     bool has_fup;
     uint64_t fup_ip, fup_tsc;
-    uint32_t return_top, return_count;
-    uint64_t returns[PTA_RETURN_SLOTS];
+    struct pta_returns returns;
 };
-
-static inline void pta_walk_push_return(struct pta_walk *walk, uint64_t address)
-{
-    walk->returns[++walk->return_top % PTA_RETURN_SLOTS] = address;
-    walk->return_count += walk->return_count < PTA_RETURN_SLOTS;
-}
-
-static inline uint64_t pta_walk_pop_return(struct pta_walk *walk)
-{
-    walk->return_count--;
-    return walk->returns[walk->return_top-- % PTA_RETURN_SLOTS];
-}
 
 struct pta_stream {
     struct pta_decoder *decoder;

@@ -14,7 +14,7 @@ static void run_block(struct pta_stream *stream, struct pta_block block, uint64_
     struct pta_move move;
     pta_code_move(&stream->decoder->code, block.branch, next - block.last_size, next, to, &move);
     if (move.kind == PTA_MOVE_CALL)
-        pta_walk_push_return(&stream->walk, next);
+        pta_returns_push(&stream->walk.returns, next);
     pta_stack_move(&stream->stack, &move);
     stream->at.ip = to;
 }
@@ -83,8 +83,8 @@ static bool use_bits(struct pta_stream *stream)
         bool taken = walk->bits >> (walk->bit_count - 1) & 1;
 
         uint64_t to = pta_block_target(block, taken);
-        if (block->branch == PTA_BRANCH_RETURN && taken && walk->return_count) {
-            to = pta_walk_pop_return(walk);
+        if (block->branch == PTA_BRANCH_RETURN && taken && walk->returns.count) {
+            to = pta_returns_pop(&walk->returns);
         } else if (block->branch != PTA_BRANCH_CONDITIONAL) {
             return block->branch == PTA_BRANCH_INDIRECT_JUMP ||
                    block->branch == PTA_BRANCH_INDIRECT_CALL;
