@@ -214,9 +214,9 @@ void pta_stack_move(struct pta_callstack *stack, const struct pta_move *move)
         return;
     }
     if (!stack->calls.count) {
-        /* Any move but BEGIN comes here only after memory ran short. */
+        /* Any other move comes here only after memory ran short. */
         if (move->kind != PTA_MOVE_CUT)
-            begin(stack, move, false);
+            begin(stack, move, move->kind == PTA_MOVE_ARRIVE && at_entry(move));
         else if (stack->listener)
             stack->listener->end(stack->listener, stack->now, false, move->reason);
         return;
@@ -231,6 +231,11 @@ void pta_stack_move(struct pta_callstack *stack, const struct pta_move *move)
     case PTA_MOVE_TAIL:
     case PTA_MOVE_LAND:
         jump(stack, move);
+        break;
+    case PTA_MOVE_LEAVE:
+        pop(stack);
+        if (!stack->calls.count)
+            pta_frames_end_epoch(stack, PTA_GAP_UNTRACED);
         break;
     case PTA_MOVE_DIVERT:
         divert(stack, move);

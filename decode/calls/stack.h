@@ -46,7 +46,9 @@ enum pta_move_kind {
     PTA_MOVE_TAIL,   /* a jump to a function's entry */
     PTA_MOVE_LAND,   /* an indirect jump into the middle of another function */
     PTA_MOVE_DIVERT, /* the kernel went on at `address` rather than at `return_address` */
+    PTA_MOVE_LEAVE,  /* the call ends in code that is not traced */
     PTA_MOVE_BEGIN,
+    PTA_MOVE_ARRIVE, /* a BEGIN from code that is not traced: at an entry, that is a call */
     PTA_MOVE_CUT,
 };
 
@@ -91,7 +93,7 @@ struct pta_callstack {
 /* Everything below needs the stack awake. Sleep adds the time of open calls to the figures. */
 void pta_stack_wake(struct pta_callstack *stack);
 void pta_stack_sleep(struct pta_callstack *stack);
-/* Only BEGIN and CUT are allowed outside an epoch. */
+/* Only BEGIN, ARRIVE and CUT are allowed outside an epoch. */
 void pta_stack_move(struct pta_callstack *stack, const struct pta_move *move);
 /* The thread is in the kernel from now until `tsc`; for `asleep` ticks of that, off the CPU. */
 void pta_stack_wait(struct pta_callstack *stack, uint64_t tsc, uint64_t asleep);

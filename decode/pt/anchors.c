@@ -79,7 +79,8 @@ void pta_anchors_join(struct pta_stream *stream, uint64_t tsc)
     /* Without times they never go stale, and only a new epoch could use them. */
     if (stream->stack.anchored && !config->tsc)
         drop_before(stream, stream->anchors.count);
-    if (stream->stack.anchored || (!precise && !interrupted))
+    /* Outside a filter's range, callers come and go unseen. */
+    if (stream->stack.anchored || config->filtered || (!precise && !interrupted))
         return;
     size_t end = pta_min(stream->anchors.count, stream->first_anchor + MAX_CANDIDATES);
     for (size_t i = stream->first_anchor; i < end && stream->anchors.items[i].tsc <= to; i++) {

@@ -195,12 +195,30 @@ static bool loops_for_ever(struct pass *pass, enum pta_branch branch, uint64_t t
     return false;
 }
 
-/* A branch out of an address filter's range. Only a call is known to come back. */
-static void leave_filter(struct pta_stream *stream, enum pta_branch branch)
+/* A branch out of an address filter's range. A call comes back, as does a jump to another part of
+ * the function; any other ends the call. */
+static void leave_filter(struct pass *pass, const struct pt_insn *insn,
+                         const struct pt_event *event)
 {
-    if (branch != PTA_BRANCH_NONE && branch != PTA_BRANCH_CALL &&
-        branch != PTA_BRANCH_INDIRECT_CALL && branch != PTA_BRANCH_ODD)
+    struct pta_stream *stream = pass->stream;
+    enum pta_branch branch = branch_of(insn);
+    if (branch == PTA_BRANCH_JUMP || branch == PTA_BRANCH_CONDITIONAL) {
+        struct pta_move move = { 0 };
+        pta_code_move(&stream->decoder->code, branch, insn->ip, insn->ip + insn->size,
+                      target_of(insn), &move);
+        if (move.kind == PTA_MOVE_NONE && !move.place.hidden)
+            return;
+    } else if (branch != PTA_BRANCH_RETURN && branch != PTA_BRANCH_INDIRECT_JUMP) {
+        return;
+    }
+    if (event->has_tsc)
+        set_time(pass, event->tsc);
+    pta_flow_advance(stream, pass->tsc);
+    if (stream->config.filtered)
+        pta_stack_move(&stream->stack, &(struct pta_move){ .kind = PTA_MOVE_LEAVE });
+    if (!stream->config.filtered || !stream->stack.calls.count)
         pta_flow_cut(stream, PTA_GAP_UNTRACED);
+    stream->at.ip = 0;
 }
 
 static void take_instruction(struct pass *pass, const struct pt_insn *insn)
@@ -219,7 +237,7 @@ static void take_instruction(struct pass *pass, const struct pt_insn *insn)
         stream->at.ip = insn->ip;
         pta_flow_run(stream, next, 1, branch);
         if (disables) {
-            leave_filter(stream, branch);
+            leave_filter(pass, insn, &event);
         } else if (branch != PTA_BRANCH_NONE) {
             struct pta_move move;
             pta_flow_advance(stream, branch >= PTA_BRANCH_CONDITIONAL ? pass->tsc : 0);
@@ -272,6 +290,8 @@ static int decode(struct pta_stream *stream, uint8_t *bytes, size_t size, uint64
     *error_offset = offset_of(&pass);
     pt_insn_free_decoder(pass.decoder);
     pt_qry_free_decoder(pass.shadow);
+    if (pass.status == -pte_nomem) /* damage has filled its queue of events */
+        pass.status = -pte_bad_context;
     return pass.status < 0 && pass.status != -pte_eos && !pass.stopped ? pass.status : 0;
 }
 
@@ -308,10 +328,13 @@ void pta_libipt_decode(struct pta_stream *stream, uint64_t limit)
     size_t size = pta_max(limit - stream->at.segment, PTA_PSB_SIZE);
     uint8_t *bytes = copy_with_mode(stream, size);
     uint64_t offset = stream->at.segment, unused;
-    int error = -pte_nomem;
-    if (bytes)
-        error =
-            decode(stream, bytes, whole_packets(&stream->config, bytes, size + MODE_SIZE), &offset);
+    size_t whole = bytes ? whole_packets(&stream->config, bytes, size + MODE_SIZE) : 0;
+    int error = bytes ? decode(stream, bytes, whole, &offset) : -pte_nomem;
+    /* libipt 2.2 takes a deferred TIP that has yet to arrive for a mismatch. */
+    if (error == -pte_bad_query &&
+        offset + MODE_SIZE + PTA_LONGEST_STEP >= stream->at.segment + whole &&
+        limit == stream->held_offset + stream->held.size)
+        error = 0;
     /* libipt reads ahead, so a bad packet costs it the good one before. */
     if (error && error != -pte_nomem && error != -pte_nomap)
         decode(stream, bytes, offset - stream->at.segment + MODE_SIZE, &unused);

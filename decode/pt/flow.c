@@ -49,7 +49,8 @@ bool pta_flow_start(struct pta_stream *stream, uint64_t ip, uint64_t tsc)
 {
     struct pta_code *code = &stream->decoder->code;
     bool lost = stream->at.flow == PTA_FLOW_LOST;
-    struct pta_move move = { .kind = lost ? PTA_MOVE_BEGIN : PTA_MOVE_DIVERT,
+    uint8_t first = stream->config.filtered ? PTA_MOVE_ARRIVE : PTA_MOVE_BEGIN;
+    struct pta_move move = { .kind = lost ? first : PTA_MOVE_DIVERT,
                              .address = ip,
                              .return_address = stream->at.ip };
     if (stream->at.flow > PTA_FLOW_RUNNING)

@@ -103,8 +103,8 @@ int pta_stream_consume_in_parallel(struct pta_stream *stream, const uint8_t *byt
 {
     struct pta_decoder *decoder = stream->decoder;
     size_t count = pta_min(pta_min(decoder->threads, MAX_PARTS), size / MIN_PART_SIZE);
-    bool alone =
-        count < 2 || stream->stack.listener || stream->first_anchor < stream->anchors.count;
+    bool alone = count < 2 || stream->stack.listener || stream->config.filtered ||
+                 stream->first_anchor < stream->anchors.count;
     struct part *parts = alone ? NULL : calloc(count, sizeof *parts);
     if (!parts)
         return pta_stream_consume(stream, bytes, size);

@@ -173,6 +173,27 @@ static void code_that_is_mapped_later_is_found(void **state)
     pta_buffer_free(&tracer.bytes);
 }
 
+static void an_address_filter_leaves_its_functions_calls_whole(void **state)
+{
+    struct tracer tracer = begin(*state, "nest");
+    uint64_t nest = workshop_address(*state, "nest");
+    tracer.habits.config.filtered = true;
+    for (unsigned i = 0; i < 100; i++) {
+        if (i)
+            tracer_enter(&tracer, nest);
+        tracer_branch(&tracer, true);
+        tracer_pass(&tracer, 250);
+        tracer_filter_out(&tracer, outer);
+        tracer_pass(&tracer, 1000);
+    }
+    struct outcome outcome = finish(*state, &tracer);
+    struct pta_function_stats row = row_at(*state, &outcome, nest);
+    assert_int_equal(row.calls, 100);
+    assert_int_equal(row.cut_calls, 0);
+    assert_in_range(row.total_ns, 9900, 10100);
+    outcome_free(&outcome);
+}
+
 static void instructions_have_their_symbol_and_text(void **state)
 {
     struct workshop *shop = *state;
@@ -222,6 +243,7 @@ int main(void)
         workshop_test(an_endless_loop_is_an_error_only_if_packets_deny_it),
         workshop_test(recursion_past_the_limit_is_a_marked_reset),
         workshop_test(code_that_is_mapped_later_is_found),
+        workshop_test(an_address_filter_leaves_its_functions_calls_whole),
         workshop_test(instructions_have_their_symbol_and_text),
         cmocka_unit_test(cpus_newer_than_libipt_get_their_errata),
         cmocka_unit_test(the_resolution_follows_the_timing_packets),

@@ -237,6 +237,12 @@ void tracer_leave(struct tracer *tracer, uint64_t ip)
     tracer->return_count *= tracer->habits.returns_across_gaps;
 }
 
+void tracer_filter_out(struct tracer *tracer, uint64_t to)
+{
+    flush(tracer);
+    put_ip(tracer, ppt_tip_pgd, to);
+}
+
 void tracer_enter(struct tracer *tracer, uint64_t ip)
 {
     if (psb_is_due(tracer)) {

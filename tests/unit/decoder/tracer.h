@@ -44,6 +44,8 @@ void tracer_call(struct tracer *tracer, uint64_t return_address);
 void tracer_return(struct tracer *tracer, uint64_t to);
 /* Into the kernel: by an interrupt at `ip`, or by a system call if that is 0. */
 void tracer_leave(struct tracer *tracer, uint64_t ip);
+/* Out of an address filter's range. */
+void tracer_filter_out(struct tracer *tracer, uint64_t to);
 void tracer_enter(struct tracer *tracer, uint64_t ip);
 /* Packets were lost, and tracing goes on at `ip`. */
 void tracer_overflow(struct tracer *tracer, uint64_t ip);
