@@ -53,9 +53,15 @@ int pta_perf_open(struct perf_event_attr *attr, pid_t tid, int cpu, int group, c
 {
     attr->size = sizeof *attr;
     int fd = (int)syscall(SYS_perf_event_open, attr, tid, cpu, group, PERF_FLAG_FD_CLOEXEC);
-    if (fd >= 0)
-        return fd;
     int code = errno;
+    /* Numbers are given out lowest first, so this leaves the top of the table to clients and files,
+     * also after the host has lowered its limit. */
+    if (fd >= 0 && (size_t)fd < pta_descriptor_limit() / 8 * 5)
+        return fd;
+    if (fd >= 0) {
+        close(fd);
+        code = EMFILE;
+    }
     return pta_fail(error, code, error ? remedy_for(code) : NULL,
                     "perf_event_open failed for %s: %s", what, pta_errno_text(code));
 }

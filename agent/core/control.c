@@ -25,6 +25,7 @@ int pta_core_read_id(const json_t *parameters, const char *name, pid_t *id, stru
 {
     const char *text = json_string_value(json_object_get(parameters, name));
     uint64_t value = 0;
+    *id = 0;
     if (text && (!pta_parse_count(text, &value) || !value || value > INT32_MAX))
         return pta_fail(error, EINVAL, "give a number that /status lists", "%s=%.40s is not valid",
                         name, text);

@@ -152,7 +152,9 @@ static void cancel_jobs(struct pta_backend *backend)
 int pta_core_run(struct pta_link *link)
 {
     struct pta_error error = { 0 };
-    if (!link->core && make_core(link, &error) < 0) {
+    if (!link->core)
+        make_core(link, &error);
+    if (!link->core) {
         link->complain(&error);
         return -ENOMEM;
     }

@@ -4,7 +4,6 @@
 #include <cpuid.h>
 #include <errno.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <sys/syscall.h>
 
 #include "decode/base/now.h"
@@ -184,9 +183,7 @@ int pta_counters_start(struct pta_counters *counters, struct pta_capture *captur
     int result = is_first ? pta_plan_of_setting(&counters->plan, link->settings.events, error) : 0;
     if (result < 0)
         return result;
-    struct rlimit files = { 0 };
-    getrlimit(RLIMIT_NOFILE, &files);
-    counters->descriptor_quota = files.rlim_cur / 4;
+    counters->descriptor_quota = pta_descriptor_limit() / 4;
     counters->switch_cost_ns = is_guest() ? GUEST_SWITCH_COST_NS : SWITCH_COST_NS;
     counters->capture = capture;
     counters->is_running = true;

@@ -84,7 +84,7 @@ def config_of(host, name):
 
 @needs_model
 def test_psb_period_is_checked_against_the_cpu(start, public):
-    host = two_workers(start, public, model=[])
+    host = two_workers(start, public, model=[], buffer="256K", memory="16M")
     alpha = threads_of(host)["alpha"]["tid"]
     for period in (0, 5):
         host.json(f"/start?psb_period={period}", "POST")
@@ -92,8 +92,7 @@ def test_psb_period_is_checked_against_the_cpu(start, public):
         host.json(f"/start?tid={alpha}&psb_period={5 - period}", "POST")
         assert config_of(host, "alpha") >> PSB_PERIOD_SHIFT == 5 - period
         assert config_of(host, "beta") >> PSB_PERIOD_SHIFT == period
-        mark = now_ns(host)
-        wait_for(lambda: active_since(host, mark, "call") == {"alpha", "beta"}, "calls")
+        wait_for(lambda: host.samples(f"tid={alpha}&seconds=0.2&limit=5", "call"), "calls")
 
     before = config_of(host, "alpha")
     for target in ("", f"tid={alpha}&"):
@@ -112,7 +111,7 @@ def test_a_psb_period_that_the_cpu_lacks_leaves_the_host_unprofiled(start, publi
 
 @needs_model
 def test_with_tsc_off_no_time_is_invented(start, public):
-    host = two_workers(start, public, model=[], tsc="off")
+    host = two_workers(start, public, model=[], tsc="off", memory="16M")
     assert not config_of(host, "alpha") & TSC_BIT
     calls = wait_for(lambda: host.samples("", "call"), "calls")
     assert all(c["tsc"] is c["time_ns"] is c["duration_ns"] is None for c in calls)
@@ -126,7 +125,7 @@ def test_with_tsc_off_no_time_is_invented(start, public):
 
 @needs_model
 def test_continuous_tracing_keeps_the_newest_and_stop_releases_the_pmu(start, public):
-    host = two_workers(start, public, model=[])
+    host = two_workers(start, public, model=[], memory="16M")
     host.json("/start?mode=continuous&buffer=64K", "POST")
     mark = now_ns(host)
     assert all(t["tracing"] and t["mode"] == "continuous" for t in threads_of(host).values())

@@ -14,6 +14,7 @@ pytestmark = needs_model
 LIVE = PROGRAMS / "model_live"
 CALL, RETURN, TRACE_ON, TRACE_OFF = 1, 2, 6, 7
 # A ring that fills cuts off the branches that still waited for their packet.
+MARGIN_TICKS = 50_000  # around an overflow
 EDGE_CALLS = 12
 # How much later than its true time a call may be dated.
 SLACK_TICKS = 1000
@@ -125,10 +126,13 @@ def gap_span(gap, starts, tsc_hz):
 
 def check_thread(thread, true_calls, starts, tsc_hz):
     gaps = [gap_span(gap, starts, tsc_hz) for gap in thread["gaps"]]
+    overflows = [span for span, gap in zip(gaps, thread["gaps"]) if gap["reason"] == "overflow"]
     gap_ends = sorted(end for _, end, _ in gaps)
     seen, real = collections.defaultdict(list), collections.defaultdict(list)
     for call in entered(thread):
         time = tsc_of(call) + SLACK_TICKS
+        if any(start <= time <= end + 2 * SLACK_TICKS for start, _, end in overflows):
+            continue  # its time doesn't tell which side of the overflow it is on
         seen[bisect.bisect(starts, time), bisect.bisect(gap_ends, time)].append(call)
     for call in true_calls:
         real[call.window].append(call)
@@ -146,6 +150,7 @@ def check_thread(thread, true_calls, starts, tsc_hz):
             if first < call.tsc < last
             and call.tsc not in explained
             and not any(start <= call.tsc <= end for start, _, end in gaps)
+            and not any(start - MARGIN_TICKS <= call.tsc <= end + MARGIN_TICKS for start, _, end in overflows)
         ]
         assert unmarked == [], "calls are missing outside any gap"
     return list(seen.values())

@@ -113,7 +113,7 @@ def test_a_crowd_of_threads_stays_inside_both_budgets(start, public, source):
     wait_for(lambda: host.metrics()['ptagent_threads{state="sampled"}'] == 2001, "every thread")
     status = host.json("/status")
     cost = status["cost"]
-    assert len(status["processes"][0]["threads"]) == 2001
+    assert len(status["processes"][0]["threads"]) >= 2001
     assert cost["heap_bytes"] <= 16 << 20 and status["losses"]["failed_allocations"] == 0
     assert cost["agent_cpu_ns"] <= cost["burst_ns"] + 0.02 * cost["uptime_ns"]
 

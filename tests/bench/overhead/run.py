@@ -49,6 +49,7 @@ def wall_seconds(command, env):
 def slowdown(folder):
     command = sqlite(6_000_000)
     profiler = "/usr/lib/x86_64-linux-gnu/libprofiler.so.0"
+    assert Path(profiler).exists(), "run: deploy/install-packages bench"
     sides = {f"ptagent {s}": ([], environment(LIBRARY, source=s, listen=free_port())) for s in SOURCES}
     sides["gperftools"] = ([], environment(profiler) | {"CPUPROFILE": f"{folder}/cpu", "CPUPROFILE_FREQUENCY": "99"})
     sides["bare again"] = ([], environment())
