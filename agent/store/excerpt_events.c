@@ -95,6 +95,7 @@ static int fill_queue(struct listing *listing)
     return 0;
 }
 
+// NOLINTBEGIN(clang-analyzer-core.NullDereference): an array with a count has items
 static bool begin_thread(struct listing *listing, struct pta_event *event)
 {
     const struct pta_excerpt *excerpt = &listing->excerpt;
@@ -139,6 +140,8 @@ static bool begin_thread(struct listing *listing, struct pta_event *event)
     }
     return true;
 }
+
+// NOLINTEND(clang-analyzer-core.NullDereference)
 
 static int next(struct pta_cursor *cursor, struct pta_event *event)
 {

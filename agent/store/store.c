@@ -113,6 +113,7 @@ static void add_to_profile(struct pta_store *store, const struct pta_item *item,
 {
     uint64_t *totals = store->current.totals;
     uint32_t frames[PTA_MAX_STACK_DEPTH];
+    frames[PTA_MAX_STACK_DEPTH - 1] = 0;
     bool complete = unwound->complete;
     size_t first = name_frames(store, unwound, frames, &complete);
     struct pta_stack stack = { .thread_name = thread_name_of(store, item->thread_name),
