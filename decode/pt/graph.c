@@ -140,7 +140,7 @@ static void add_target(struct pta_graph *graph, struct pta_target target)
 static bool resize_targets(struct pta_graph *graph, size_t slots)
 {
     struct pta_target *old = graph->targets, *targets = calloc(slots, sizeof *targets);
-    size_t old_slots = graph->target_slots;
+    size_t old_slots = old ? graph->target_slots : 0;
     if (!targets)
         return false;
 

@@ -92,7 +92,7 @@ static int read_header(const struct pta_stream *stream, uint64_t psb, struct hea
     header->unusual |=
         status < 0 || header->mode != ptem_64bit || header->walk.clock.has_tsc != config->tsc;
     if (status > 0 && packet.type == ppt_psbend && header->has_ip &&
-        stream->at.flow != PTA_FLOW_RUNNING && pta_pt_errata(config).bdm70 &&
+        stream->at.flow != PTA_FLOW_RUNNING && (bool)pta_pt_errata(config).bdm70 &&
         (status = enable_follows(packets)) > 0) {
         header->has_ip = false;
         header->walk.last_ip = 0;

@@ -171,7 +171,7 @@ static bool hides_overflow(const struct pta_stream *stream)
     const uint8_t *next = pta_stream_bytes(stream, stream->walk.offset);
     return next[0] == PTA_OVF_AS_CYC &&
            (stream->walk.offset == stream->held_offset || next[-1] == OVF_FIRST_BYTE) &&
-           pta_pt_errata(&stream->config).skd007;
+           (bool)pta_pt_errata(&stream->config).skd007;
 }
 
 bool pta_walk_packets(struct pta_stream *stream, uint64_t limit)

@@ -115,9 +115,10 @@ static uint64_t ip_of(const struct cpu *cpu)
 static void enter(struct cpu *cpu, unsigned function)
 {
     cpu->at = function * SIZE;
-    struct true_call *call = pta_array_push(&cpu->run->calls);
-    assert_non_null(call);
-    *call = (struct true_call){ cpu->machine->functions[function], cpu->depth };
+    struct machine_run *run = cpu->run;
+    assert_true(pta_array_reserve(&run->calls, run->calls.count + 1));
+    run->calls.items[run->calls.count++] =
+        (struct true_call){ cpu->machine->functions[function], cpu->depth };
 }
 
 static void call(struct cpu *cpu, unsigned function)
@@ -139,12 +140,12 @@ static void visit_kernel(struct cpu *cpu, bool interrupted)
         tracer_sleep(&run->tracer, ticks);
     if (interrupted) {
         uint64_t *addresses = calloc(cpu->depth + 1, sizeof *addresses);
-        struct pta_anchor *anchor = pta_array_push(&run->anchors);
-        assert_true(addresses && anchor);
+        assert_true(pta_array_reserve(&run->anchors, run->anchors.count + 1));
         addresses[0] = ip_of(cpu);
         for (unsigned i = 1; i <= cpu->depth; i++)
             addresses[i] = cpu->machine->addresses[cpu->returns[cpu->depth - i]] - 1;
-        *anchor = (struct pta_anchor){ run->tracer.tsc, addresses, cpu->depth + 1, true };
+        run->anchors.items[run->anchors.count++] =
+            (struct pta_anchor){ run->tracer.tsc, addresses, cpu->depth + 1, true };
     }
     tracer_enter(&run->tracer, ip_of(cpu));
 }

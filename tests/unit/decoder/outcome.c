@@ -107,16 +107,16 @@ void assert_same_outcomes(struct outcome *a, struct outcome *b)
 
 /* Its _ns sums hold ticks. */
 static void add_call(struct pta_report *sums, const struct pta_event *call,
-                     const struct pta_event *const *callers, const struct pta_timebase *timebase)
+                     const struct pta_event *callers, const struct pta_timebase *timebase)
 {
     uint64_t ticks = call->flags & PTA_UNTIMED ? 0 : call->end_tsc - call->tsc;
     uint64_t ns = pta_ticks_to_ns(timebase, ticks);
     bool cut = call->flags & (PTA_CUT_START | PTA_CUT_END), outermost = true;
     for (uint32_t depth = 0; depth < call->depth; depth++)
-        outermost &= callers[depth]->function != call->function;
+        outermost &= callers[depth].function != call->function;
     if (call->depth) {
-        assert_in_range(call->end_tsc, call->tsc, callers[call->depth - 1]->end_tsc);
-        pta_report_function(sums, callers[call->depth - 1]->function)->self_ns -= ticks;
+        assert_in_range(call->end_tsc, call->tsc, callers[call->depth - 1].end_tsc);
+        pta_report_function(sums, callers[call->depth - 1].function)->self_ns -= ticks;
     }
     struct pta_function_stats *row = pta_report_function(sums, call->function);
     row->calls += !(call->flags & PTA_CUT_START);
@@ -133,7 +133,7 @@ void assert_figures_follow_from_calls(struct outcome *outcome, const struct pta_
 {
     const struct pta_timebase timebase = { .tsc_hz = config->tsc_hz };
     struct pta_report sums = { .catalog = outcome->report.catalog };
-    const struct pta_event *callers[1024];
+    static struct pta_event callers[1024];
     uint64_t tsc = 0, depth = 0;
     pta_array_each (event, &outcome->events) {
         assert_true(event->tsc >= tsc);
@@ -142,7 +142,7 @@ void assert_figures_follow_from_calls(struct outcome *outcome, const struct pta_
             continue;
         assert_in_range(event->depth, 0, pta_min(depth, PTA_COUNT(callers) - 1));
         add_call(&sums, event, callers, &timebase);
-        callers[event->depth] = event;
+        callers[event->depth] = *event;
         depth = event->depth + 1;
     }
     assert_int_equal(sums.functions.count, outcome->report.functions.count);
