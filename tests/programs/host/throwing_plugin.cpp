@@ -15,7 +15,7 @@ struct Counter {
 
 void *wait_to_be_cancelled(void *count)
 {
-    Counter counter{ *static_cast<int *>(count) };
+    [[maybe_unused]] Counter counter{ *static_cast<int *>(count) };
     for (;;)
         pause();
 }
@@ -26,7 +26,7 @@ extern "C" int throw_and_catch(int times)
     int unwound = 0;
     for (int i = 0; i < times; i++) {
         try {
-            Counter counter{ unwound };
+            [[maybe_unused]] Counter counter{ unwound };
             throw std::runtime_error("thrown");
         } catch (const std::runtime_error &) {
             continue;
