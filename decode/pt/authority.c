@@ -230,7 +230,7 @@ static void take_instruction(struct pass *pass, const struct pt_insn *insn)
     bool has_event = pass->status & pts_event_pending && next_event(pass, &event);
     bool disables = has_event && event.type == ptev_disabled && !event.status_update;
     uint64_t to = branch == PTA_BRANCH_NONE || disables ? next : follow_branch(pass, insn, branch);
-    if (!has_event && loops_for_ever(pass, branch, to))
+    if (loops_for_ever(pass, branch, to) && !has_event)
         pass->status = -pte_bad_query;
 
     if (is_new(pass)) {

@@ -138,6 +138,8 @@ static void visit_kernel(struct cpu *cpu, bool interrupted)
         tracer_pass(&run->tracer, ticks);
     else
         tracer_sleep(&run->tracer, ticks);
+    if (interrupted && run->tracer.habits.interrupt_sleep)
+        tracer_sleep(&run->tracer, run->tracer.habits.interrupt_sleep);
     if (interrupted) {
         uint64_t *addresses = calloc(cpu->depth + 1, sizeof *addresses);
         assert_true(pta_array_reserve(&run->anchors, run->anchors.count + 1));

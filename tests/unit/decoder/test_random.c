@@ -141,6 +141,7 @@ static void check_anchor(struct workshop *shop, const struct machine *machine, u
 {
     struct habits habits = usual_habits();
     habits.config.cyc = seed % 2;
+    habits.interrupt_sleep = habits.config.tsc_hz / 1000; /* as far apart as a timer's */
     struct machine_run run = machine_run(machine, habits, seed, 48 * PTA_KIB, 0);
     struct pta_window window = machine_window(&run);
     size_t skipped = draw(&seed, 24 * PTA_KIB);

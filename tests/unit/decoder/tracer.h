@@ -9,7 +9,8 @@
 
 struct habits {
     struct pta_pt_config config;
-    size_t psb_period; /* bytes */
+    size_t psb_period;        /* bytes */
+    uint64_t interrupt_sleep; /* ticks */
     bool plain_returns, returns_across_gaps, deferred_tips, long_tnt, wide_ips, padding, bdm70;
     bool time_steps;  /* MTCs get lost, the frequency changes, and TSC packets step back */
     bool odd_packets; /* TSX, PIP and maintenance packets, which only libipt takes */
