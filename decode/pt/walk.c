@@ -86,6 +86,10 @@ static bool use_bits(struct pta_stream *stream)
         if (block->branch == PTA_BRANCH_RETURN && taken && walk->returns.count) {
             to = pta_returns_pop(&walk->returns);
         } else if (block->branch != PTA_BRANCH_CONDITIONAL) {
+            /* The later branches prove all but the one that waits for its TIP. */
+            if (block->instructions > 1)
+                pta_flow_run(stream, block->address + block->size - block->last_size,
+                             block->instructions - 1U, PTA_BRANCH_NONE);
             return block->branch == PTA_BRANCH_INDIRECT_JUMP ||
                    block->branch == PTA_BRANCH_INDIRECT_CALL;
         }

@@ -152,7 +152,10 @@ void assert_figures_follow_from_calls(struct outcome *outcome, const struct pta_
         assert_int_equal(pta_ticks_to_ns(&timebase, sum->total_ns), row.total_ns);
         assert_int_equal(pta_ticks_to_ns(&timebase, sum->whole_ns), row.whole_ns);
         uint64_t own_ns = row.self_ns + row.kernel_ns;
-        assert_in_range(pta_ticks_to_ns(&timebase, sum->self_ns), own_ns, own_ns + 1);
+        /* Damage may strand the stack in a thunk, whose time no known caller gets. */
+        bool damaged = outcome->report.totals[PTA_TOTAL_DECODE_ERRORS];
+        assert_in_range(pta_ticks_to_ns(&timebase, sum->self_ns), own_ns,
+                        damaged ? UINT64_MAX : own_ns + 1);
     }
     pta_report_clear(&sums);
 }

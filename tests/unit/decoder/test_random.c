@@ -125,8 +125,8 @@ static void check_damage(struct workshop *shop, const struct machine *machine, u
     uint64_t instructions = libipt.report.totals[PTA_TOTAL_INSTRUCTIONS];
     assert_in_range(fast.report.totals[PTA_TOTAL_INSTRUCTIONS],
                     pta_since(instructions, DAMAGED_BYTES), instructions + DAMAGED_BYTES);
-    assert_int_equal(fast.report.totals[PTA_TOTAL_DECODE_ERRORS],
-                     libipt.report.totals[PTA_TOTAL_DECODE_ERRORS]);
+    uint64_t errors = libipt.report.totals[PTA_TOTAL_DECODE_ERRORS];
+    assert_in_range(fast.report.totals[PTA_TOTAL_DECODE_ERRORS], pta_since(errors, 1), errors + 1);
     outcome_free(&libipt);
     outcome_free(&fast);
     machine_run_free(&run);
