@@ -30,7 +30,7 @@ add_library(core SHARED runtime/entry.c runtime/image.c runtime/malloc.c runtime
             runtime/overrides.c)
 target_link_libraries(core PRIVATE pta_agent)
 # The old kind of search path also serves the libraries' own needs.
-target_link_options(core PRIVATE LINKER:--disable-new-dtags)
+target_link_options(core PRIVATE LINKER:--disable-new-dtags,-z,initfirst)
 set_target_properties(core PROPERTIES OUTPUT_NAME ptagent-core
                       INSTALL_RPATH $ORIGIN BUILD_WITH_INSTALL_RPATH ON)
 add_dependencies(stub core)

@@ -10,14 +10,6 @@
 
 struct pta_link *pta_runtime_link;
 
-static int seal(void)
-{
-    /* The loader lent this libc the host's environment, which the host may free at any time. */
-    static char *empty[] = { NULL };
-    environ = empty;
-    return pta_image_seal();
-}
-
 /* The host's libc made the thread, so ours has yet to point it at the character tables. */
 static void enter_thread(void)
 {
@@ -47,7 +39,7 @@ static int run(struct pta_link *link, bool afresh)
 
 PTA_OVERRIDE const struct pta_runtime ptagent_runtime = {
     .link_size = sizeof(struct pta_link),
-    .seal = seal,
+    .seal = pta_image_seal,
     .enter_thread = enter_thread,
     .run = run,
 };

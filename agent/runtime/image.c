@@ -2,6 +2,7 @@
  * that stopped mid-stride, with locks held and pointers into a heap that it doesn't have. Putting
  * the image back gives it freshly loaded libraries for the price of a few page copies. */
 #include <errno.h>
+#include <gnu/libc-version.h>
 #include <link.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -34,21 +35,56 @@ static struct segment find_extent(const struct dl_phdr_info *object, Elf64_Word 
     return (struct segment){ 0, 0 };
 }
 
-/* The host's exit runs the destructors of every namespace, on its own thread and whatever state
- * the agent is in. The loader reads their number from the dynamic section only then. */
-static int remove_destructors(struct segment dynamic, struct segment read_only)
+static Elf64_Dyn *find_entry(const struct dl_phdr_info *object, Elf64_Sxword tag)
 {
-    for (Elf64_Dyn *entry = (Elf64_Dyn *)dynamic.start; entry && entry->d_tag != DT_NULL; entry++) {
-        if (entry->d_tag != DT_FINI_ARRAYSZ)
-            continue;
-        uintptr_t page = pta_page_down((uintptr_t)&entry->d_un);
-        if (mprotect((void *)page, PTA_PAGE, PROT_READ | PROT_WRITE) != 0)
-            return -errno;
-        entry->d_un.d_val = 0;
-        if (page < pta_page_down(read_only.end))
-            mprotect((void *)page, PTA_PAGE, PROT_READ);
-    }
+    for (Elf64_Dyn *entry = (Elf64_Dyn *)find_extent(object, PT_DYNAMIC).start;
+         entry && entry->d_tag != DT_NULL; entry++)
+        if (entry->d_tag == tag)
+            return entry;
+    return NULL;
+}
+
+/* The loader reads the number of constructors or destructors only when it comes to run them. */
+static int clear_entry(const struct dl_phdr_info *object, Elf64_Sxword tag)
+{
+    Elf64_Dyn *entry = find_entry(object, tag);
+    if (!entry)
+        return 0;
+    uintptr_t page = pta_page_down((uintptr_t)&entry->d_un);
+    if (mprotect((void *)page, PTA_PAGE, PROT_READ | PROT_WRITE) != 0)
+        return -errno;
+    entry->d_un.d_val = 0;
+    if (page < pta_page_down(find_extent(object, PT_GNU_RELRO).end))
+        mprotect((void *)page, PTA_PAGE, PROT_READ);
     return 0;
+}
+
+static int start_if_libc(struct dl_phdr_info *object, size_t size, void *unused)
+{
+    static char *arguments[] = { "ptagent", NULL }, *environment[] = { NULL };
+    (void)size, (void)unused;
+    struct segment data = find_extent(object, PT_GNU_RELRO);
+    const Elf64_Dyn *list = find_entry(object, DT_INIT_ARRAY),
+                    *bytes = find_entry(object, DT_INIT_ARRAYSZ);
+    uintptr_t in_libc = (uintptr_t)gnu_get_libc_version;
+    if (in_libc < object->dlpi_addr || in_libc >= data.end || !list || !bytes)
+        return 0;
+    void (**constructors)(int, char **, char **) = (void *)(object->dlpi_addr + list->d_un.d_ptr);
+    size_t count = bytes->d_un.d_val / sizeof *constructors;
+    if (clear_entry(object, DT_INIT_ARRAYSZ) == 0)
+        for (size_t i = 0; i < count; i++)
+            constructors[i](1, arguments, environment);
+    return 1;
+}
+
+/* The loader would lend our libc the host's environment, which the host may free while the other
+ * libraries' constructors read it. This runs before all of them, by `-z initfirst`, and starts libc
+ * with an empty one instead. */
+__attribute__((constructor)) static void start_libc(void)
+{
+    /* Its return address picks the namespace, so this must not become a tail call. */
+    volatile int found = dl_iterate_phdr(start_if_libc, NULL);
+    (void)found;
 }
 
 static int add_object(struct dl_phdr_info *object, size_t size, void *unused)
@@ -70,7 +106,8 @@ static int add_object(struct dl_phdr_info *object, size_t size, void *unused)
         image.segments[image.count++] = data;
         image.size += data.end - data.start;
     }
-    return remove_destructors(find_extent(object, PT_DYNAMIC), read_only);
+    /* The host's exit would run them on its own thread, whatever state the agent is in. */
+    return clear_entry(object, DT_FINI_ARRAYSZ);
 }
 
 /* Writes only where there is a difference, so that pages stay shared or untouched. */

@@ -11,18 +11,6 @@
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 
-/* The host's variables aren't meant for our libraries, whose constructors run before seal. */
-PTA_OVERRIDE char *getenv(const char *name)
-{
-    (void)name;
-    return NULL;
-}
-
-PTA_OVERRIDE char *secure_getenv(const char *name)
-{
-    return getenv(name);
-}
-
 /* A library loaded later, as libdw would load debuginfod's, would be outside the image. */
 PTA_OVERRIDE void *dlopen(const char *path, int mode)
 {

@@ -1,6 +1,8 @@
 """Starts programs with the agent and talks to it, as a user would."""
 
 import contextlib
+import http.client
+import itertools
 import json
 import os
 import shutil
@@ -49,10 +51,19 @@ def run(*command, **options):
     return done.stdout
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+def _ports():
+    """Below the kernel's own choices, and apart for each worker, so that none is taken meanwhile."""
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
+    ports = range(20000 + worker % 24 * 500, 20500 + worker % 24 * 500)
+    return itertools.islice(itertools.cycle(ports), os.getpid() % len(ports), None)
+
+
+def free_port(ports=_ports()):
+    for port in itertools.islice(ports, 500):
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise OSError("no free port")
 
 
 def wait_for(condition, what):
@@ -86,11 +97,14 @@ class Client:
         """Status, headers and body, for a failed request too."""
         request = urllib.request.Request(self.url + path, body, headers or {}, method=method)
         try:
-            answer = _opener.open(request, timeout=PATIENCE)
-        except urllib.error.HTTPError as refusal:
-            answer = refusal
-        with answer:
-            return answer.status, answer.headers, answer.read()
+            try:
+                answer = _opener.open(request, timeout=PATIENCE)
+            except urllib.error.HTTPError as refusal:
+                answer = refusal
+            with answer:
+                return answer.status, answer.headers, answer.read()
+        except http.client.HTTPException as cut_off:
+            raise ConnectionError(f"{path}: {cut_off!r}") from cut_off
 
     def get(self, path, method="GET"):
         status, _, body = self.request(path, method)

@@ -139,6 +139,7 @@ def reasons(run):
 PLAIN_CASES = """
     forks_a_thousand_times forks_while_the_agent_loads forks_in_a_constructor
     works_in_a_forked_child forks_from_a_thread becomes_a_daemon spawns execs clones_by_system_call
+    frees_its_environment
     runs_a_child_on_the_same_port ends_main_first ends_at_any_moment
     fails_to_exec_while_the_agent_starts
     closes_and_reuses_descriptors closes_a_pipe_after_fork holds_a_lock

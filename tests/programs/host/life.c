@@ -122,6 +122,16 @@ CASE(spawns)
     work_after();
 }
 
+/* As make does around vfork: for a while, the environment is one that has been freed. */
+CASE(frees_its_environment)
+{
+    char **real = environ, *freed[] = { (char *)8, NULL };
+    environ = freed;
+    usleep(300000);
+    environ = real;
+    work_after();
+}
+
 /* No fork handler runs, so the child inherits a stub that believes in its agent. */
 CASE(clones_by_system_call)
 {
