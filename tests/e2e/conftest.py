@@ -1,10 +1,16 @@
 import shutil
+import signal
 import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
 from harness import BUILD, PROGRAMS, Client, Host, free_port, tool, wait_for
+
+# A shell starts a background job with these ignored, which every program under test would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture(scope="session")
