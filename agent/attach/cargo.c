@@ -146,6 +146,8 @@ int pta_cargo_list(struct pta_cargo *cargo, const char *stub_path, struct pta_er
     cargo->glibc_needed = 0;
     place_beside(&cargo->stub, stub_path, "libptagent.so");
     place_beside(&cargo->libraries[0], stub_path, PTA_CORE_NAME);
+    pta_core_path(cargo->libraries[0].path, sizeof cargo->libraries[0].path, stub_path,
+                  (int)(strrchr(stub_path, '/') - stub_path));
     int result = add_needs(cargo, cargo->stub.path, error);
     for (size_t i = 0; i < cargo->count && result == 0; i++)
         if (!cargo->libraries[i].is_glibc)

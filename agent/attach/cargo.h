@@ -6,8 +6,8 @@
 #include <limits.h>
 
 #include "agent/attach/helper.h"
+#include "agent/core/place.h"
 
-#define PTA_CORE_NAME "libptagent-core.so"
 #define PTA_CARGO_LIMIT 48
 
 struct pta_cargo_file {

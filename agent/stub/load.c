@@ -3,10 +3,10 @@
 #include <string.h>
 
 #include "agent/core/bell.h"
+#include "agent/core/place.h"
 #include "agent/stub/stub.h"
 #include "decode/base/now.h"
 
-#define CORE_NAME "libptagent-core.so"
 #define REINSTALL "install ptagent again, with the libraries it needs"
 /* Loading takes milliseconds. The limit is for a fork that holds a lock which loading needs. */
 #define FORK_PATIENCE (5 * PTA_SECOND)
@@ -44,9 +44,7 @@ void pta_load_locate(const char *core_path)
 static void *open_core(void)
 {
     char found[PTA_PATH_SIZE + 64];
-    snprintf(found, sizeof found, "%s/ptagent/" CORE_NAME, folder);
-    if (access(found, F_OK) != 0)
-        snprintf(found, sizeof found, "%s/" CORE_NAME, folder);
+    pta_core_path(found, sizeof found, folder, (int)strlen(folder));
     /* In a namespace of its own, no symbol of the core's binds to the host's, nor the reverse. */
     return dlmopen(LM_ID_NEWLM, given_path[0] ? given_path : found, RTLD_NOW | RTLD_LOCAL);
 }
@@ -61,8 +59,9 @@ static int load(struct pta_error *error)
     int result = matches ? runtime->seal() : -ELIBBAD;
     if (result < 0) {
         dlclose(core);
-        return matches ? pta_fail_memory(error)
-                       : pta_fail(error, ELIBBAD, REINSTALL, CORE_NAME " is of another version");
+        return matches
+                   ? pta_fail_memory(error)
+                   : pta_fail(error, ELIBBAD, REINSTALL, PTA_CORE_NAME " is of another version");
     }
     pta_stub_runtime = runtime;
     return 0;

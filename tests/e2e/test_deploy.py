@@ -29,6 +29,10 @@ def test_an_install_works_under_any_prefix(tmp_path, public):
     maps = assert_profiles([ptagent, "run", "--", public / "split"], None)
     assert str(tmp_path) in maps and str(BUILD) not in maps
 
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as target:
+        attached = subprocess.run([ptagent, "attach", "--listen", "0", str(target.pid)], capture_output=True, text=True)
+    assert "http://" in attached.stdout or "ptrace" in attached.stderr, attached.stderr
+
     env = os.environ | {"PKG_CONFIG_PATH": str(next(tmp_path.glob("lib*/**/pkgconfig")))}
     assert Path(run(tool("pkg-config"), "--variable=preload", "ptagent", env=env).strip()).exists()
     flags = run(tool("pkg-config"), "--cflags", "ptagent", env=env).split()

@@ -175,7 +175,7 @@ def soak(_):
             if second % 10 == 0:
                 scrape(host, ["/trace", "/functions?seconds=10", "/status", "/profile?format=pprof"])
             if second % 120 == 0:
-                print(f"  minute {second // 60:2}: {resident_mib(host.pid):.1f} MiB", flush=True)
+                print(f"  minute {second // 60:2}: {resident_mib(host.pid):.1f} MiB, {resident_mib(host.pid, 'RssAnon'):.1f} of it anonymous", flush=True)
 
 
 def main(names):
