@@ -59,17 +59,31 @@ void pta_breakpoint_close(struct pta_watcher *watcher, struct pta_breakpoint *po
     *point = (struct pta_breakpoint){ .fd = -1 };
 }
 
-static int place(struct pta_watcher *watcher, const struct pta_lookout *lookout,
-                 struct pta_breakpoint *point, uint64_t address, struct pta_error *error)
+/* Waking us more than doubles the cost of a hit, so rings are polled where that is soon enough. */
+static bool must_wake(const struct pta_capture *capture, const struct pta_lookout *lookout,
+                      const struct pta_probe *probe, bool is_entry)
 {
-    struct perf_event_attr attr = watcher->attr;
+    const struct pta_trap_plan *trap = &capture->watcher.traps[probe - lookout->probes];
+    /* A slow call's trace must be frozen before it is overwritten. */
+    if (capture->windows.working && is_entry != trap->has_threshold)
+        return true;
+    return is_entry && trap->has_threshold && trap->threshold_ns <= PTA_SHORTEST_POLL_NS &&
+           !probe->is_paced;
+}
+
+static int place(struct pta_capture *capture, const struct pta_lookout *lookout,
+                 const struct pta_probe *probe, struct pta_breakpoint *point, uint64_t address,
+                 struct pta_error *error)
+{
+    struct perf_event_attr attr = capture->watcher.attr;
     attr.type = PERF_TYPE_BREAKPOINT;
     attr.bp_type = HW_BREAKPOINT_X;
     attr.bp_addr = address;
     attr.bp_len = sizeof(long);
-    attr.sample_period = attr.wakeup_events = 1;
+    attr.sample_period = 1;
+    attr.wakeup_events = must_wake(capture, lookout, probe, point == probe->points);
     attr.sample_stack_user = sizeof(uint64_t); /* at the entry, the return address */
-    return pta_breakpoint_open(watcher, lookout, point, &attr, error);
+    return pta_breakpoint_open(&capture->watcher, lookout, point, &attr, error);
 }
 
 int pta_probe_open(struct pta_capture *capture, struct pta_lookout *lookout, size_t trap,
@@ -90,7 +104,7 @@ int pta_probe_open(struct pta_capture *capture, struct pta_lookout *lookout, siz
     for (unsigned i = 0; result == 0 && i <= target->exit_count; i++, probe->point_count++) {
         probe->points[i].fd = -1;
         if (!i || !target->by_return_address)
-            result = place(watcher, lookout, &probe->points[i],
+            result = place(capture, lookout, probe, &probe->points[i],
                            i ? target->exits[i - 1] : target->entry, error);
     }
     if (result < 0)
@@ -275,12 +289,12 @@ static void judge_rate(struct pta_capture *capture, struct pta_probe *probe, uin
 /* One that ran out is replaced, since some kernels arm it again so that it traps without telling.
  */
 static void top_up(struct pta_capture *capture, struct pta_lookout *lookout,
-                   struct pta_breakpoint *point, uint32_t grant)
+                   const struct pta_probe *probe, struct pta_breakpoint *point, uint32_t grant)
 {
     if (point->is_disarmed) {
         struct pta_breakpoint spent = *point;
         pta_breakpoint_close(&capture->watcher, point);
-        lookout->is_broken |= place(&capture->watcher, lookout, point, spent.address, NULL) < 0;
+        lookout->is_broken |= place(capture, lookout, probe, point, spent.address, NULL) < 0;
         point->wanted_tsc = spent.wanted_tsc;
         pta_watcher_charge(capture, ARMING_COST_NS, PLACING_COST_NS);
     }
@@ -305,7 +319,7 @@ static void learn_return(struct pta_capture *capture, struct pta_lookout *lookou
             stalest = &probe->points[i];
     if (!probe->matcher.depth || stalest->wanted_tsc < probe->matcher.open[0].tsc) {
         pta_breakpoint_close(&capture->watcher, stalest);
-        place(&capture->watcher, lookout, stalest, probe->unknown_return, NULL);
+        place(capture, lookout, probe, stalest, probe->unknown_return, NULL);
         stalest->wanted_tsc = probe->matcher.last.tsc;
         pta_watcher_charge(capture, ARMING_COST_NS, PLACING_COST_NS);
     }
@@ -328,7 +342,8 @@ uint64_t pta_probe_tend(struct pta_capture *capture, struct pta_lookout *lookout
         learn_return(capture, lookout, probe);
 
     for (unsigned i = probe->point_count; i-- > 0;)
-        top_up(capture, lookout, &probe->points[i], probe->is_paced ? PACED_GRANT : full_grant);
+        top_up(capture, lookout, probe, &probe->points[i],
+               probe->is_paced ? PACED_GRANT : full_grant);
     if (!probe->matcher.armed_tsc && probe->points[0].left)
         pta_matcher_arm(&probe->matcher, pta_now_tsc());
     return probe->is_paced ? probe->next_beat_ns = now_ns + pta_watcher_beat_ns(capture, trap)

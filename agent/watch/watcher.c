@@ -12,7 +12,7 @@
 #define BURST_SECONDS 10
 /* A paced thread's beat has four hits, and besides them new breakpoints and our waking. */
 #define BEAT_HITS 4
-#define BEAT_COST_NS 60000
+#define BEAT_COST_NS 70000
 #define WAKING_COST_NS 15000
 #define CAPTURES_A_SECOND 1.0
 #define CAPTURE_BURST 16.0
@@ -191,14 +191,14 @@ static void find_threads(struct pta_capture *capture, uint64_t now, bool despite
     }
 }
 
-/* After a hit, more are let pile up for this long. Intel PT's ring must be frozen soon. */
-static uint64_t hold_off_ns(const struct pta_capture *capture)
+/* Rings are read at least this often, so that a slow call is noticed while it runs. */
+static uint64_t poll_ns(const struct pta_watcher *watcher)
 {
-    uint64_t hold_off = capture->windows.working ? 0 : 4 * PTA_MILLISECOND;
+    uint64_t poll = SEARCH_NS;
     for (size_t i = 0; i < PTA_MAX_TRAPS; i++)
-        if (capture->watcher.traps[i].watch)
-            hold_off = pta_min(hold_off, capture->watcher.traps[i].threshold_ns / 4);
-    return pta_max(hold_off, PTA_MILLISECOND);
+        if (watcher->traps[i].watch && watcher->traps[i].threshold_ns > PTA_SHORTEST_POLL_NS)
+            poll = pta_min(poll, watcher->traps[i].threshold_ns / 3);
+    return pta_max(poll, PTA_SHORTEST_POLL_NS);
 }
 
 static uint64_t serve_lookout(struct pta_capture *capture, struct pta_lookout *lookout,
@@ -213,8 +213,12 @@ static uint64_t serve_lookout(struct pta_capture *capture, struct pta_lookout *l
         }
     }
     due = pta_min(due, pta_evidence_gather(capture, lookout, now));
+    /* Grants are topped up in time, and Intel PT's ring is frozen soon. */
     if (lookout->had_hits && !is_paced)
-        due = pta_min(due, now + hold_off_ns(capture));
+        due =
+            pta_min(due, now + (capture->windows.working ? PTA_MILLISECOND : PTA_SHORTEST_POLL_NS));
+    if (!is_paced)
+        due = pta_min(due, now + poll_ns(&capture->watcher));
     /* Listening again swallows the wake-up of a hit that came since the drain. */
     if (lookout->is_muted && !lookout->had_hits &&
         listen_to(capture, lookout, EPOLL_CTL_MOD) == 0 && pta_ring_refresh(&lookout->ring))

@@ -14,6 +14,7 @@
 #include "agent/watch/target.h"
 
 #define PTA_MAX_TRAPS (PTA_BREAKPOINTS / 2)
+#define PTA_SHORTEST_POLL_NS UINT64_C(3000000)
 /* In an epoll event's data, beside the thread's ID. */
 #define PTA_WATCH_EVENT (UINT64_C(4) << 32)
 

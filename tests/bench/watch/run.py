@@ -10,9 +10,10 @@ from pathlib import Path
 
 sys.path[:0] = [str(Path(__file__).resolve().parents[2] / folder) for folder in ("e2e", "bench")]
 from harness import PROGRAMS, tool
-from measure import QUIET, median_and_range, preloaded, redis_server
+from measure import QUIET, agent_seconds, median_and_range, preloaded, redis_server
 
-ROUNDS = 15
+ROUNDS = 11
+PAIRS = 50
 
 
 def command(host, line):
@@ -45,9 +46,10 @@ def paired(host, watch, measure):
     """Percent lost with the watch, each time between two runs without it."""
     losses = []
     before = measure()
-    for _ in range(ROUNDS):
-        answer = host.json(f"/watch?{watch}", "POST")
+    for _ in range(PAIRS):
+        host.json(f"/watch?{watch}", "POST")
         watched = measure()
+        (answer,) = host.json("/watch")["watches"]
         host.json("/watch", "DELETE")
         after = measure()
         losses.append(100 * (1 - 2 * watched / (before + after)))
@@ -57,9 +59,16 @@ def paired(host, watch, measure):
             f"resolution {answer['resolution_ns'] / 1e6:.1f} ms")
 
 
+def idle():
+    with preloaded([PROGRAMS / "slow_calls"], watch="tick>5ms") as host:
+        before = agent_seconds(host.pid)
+        time.sleep(5)
+        print(f"A 5 ms watch that is never hit: {(agent_seconds(host.pid) - before) * 20:.2f}% of a core")
+
+
 def hot():
     with preloaded([PROGRAMS / "slow_calls"]) as host:
-        rate = lambda: 2e6 / command(host, "even 2000000")[0] * 1e9
+        rate = lambda: 4e6 / command(host, "even 4000000")[0] * 1e9
         print("Hot function:", paired(host, "function=tick&slower_than=10ms", rate))
 
 
@@ -68,23 +77,31 @@ def redis():
     with redis_server() as (host, address):
         load = [tool("redis-benchmark"), *address, "-t", "set", "-q", "-n"]
 
-        def rate():
-            text = subprocess.check_output([*load, "300000"], text=True)
-            return float(re.search(r"([\d.]+) requests per second", text)[1])
+        def served():
+            text = subprocess.check_output([tool("redis-cli"), *address, "INFO", "stats"], text=True)
+            return int(re.search(r"total_commands_processed:(\d+)", text)[1]), time.monotonic()
 
-        print("redis requests:", paired(host, watch, rate))
+        def rate():
+            first, began = served()
+            time.sleep(0.4)
+            last, ended = served()
+            return (last - first) / (ended - began)
+
         with subprocess.Popen([*load, "1000000000"], **QUIET) as client:
+            print("redis requests:", paired(host, watch, rate))
             host.json(f"/watch?{watch}", "POST")
+            earlier = len(host.json("/captures")["captures"])
             for _ in range(5):
                 time.sleep(0.5)
                 subprocess.run([tool("redis-cli"), *address, "DEBUG", "SLEEP", "0.02"], **QUIET)
-            captures = host.json("/captures")["captures"]
+            time.sleep(0.1)
+            captures = host.json("/captures")["captures"][earlier:]
             client.kill()
     print("Five 20 ms commands under load:",
           ", ".join(f"{c['duration_ns'] / 1e6:.1f} ms in {c['culprit']}" for c in captures))
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (planted, per_call, hot, redis)}
+    parts = {part.__name__: part for part in (planted, per_call, idle, hot, redis)}
     for name in sys.argv[1:] or parts:
         parts[name]()
