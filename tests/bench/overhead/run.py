@@ -18,11 +18,11 @@ from pathlib import Path
 
 sys.path[:0] = [str(Path(__file__).resolve().parents[2] / folder) for folder in ("e2e", "bench")]
 from harness import PROGRAMS, Host, cpu_seconds, environment, free_port, tool
-from measure import LIBRARY, QUIET, agent_seconds, median_and_range, preloaded, redis_server
+from measure import LIBRARY, QUIET, agent_seconds, preloaded, redis_server
 
 SOURCES = ["perf", "timer"]
-PAIRS = int(os.environ.get("PAIRS", 15))
-SECONDS = int(os.environ.get("SECONDS_EACH", 15))
+ROUNDS = int(os.environ.get("ROUNDS", 5))
+SECONDS = int(os.environ.get("SECONDS_EACH", 12))
 PERF_RECORD = ["record", "-q", "-N", "-e", "cpu-clock", "-F", "99", "--call-graph", "dwarf,32768"]
 
 
@@ -47,31 +47,32 @@ def wall_seconds(command, env):
 
 
 def slowdown(folder):
-    command = sqlite(6_000_000)
+    """All sides share one core at the same time, so that the machine's moods hit them alike."""
     profiler = "/usr/lib/x86_64-linux-gnu/libprofiler.so.0"
     assert Path(profiler).exists(), "run: deploy/install-packages bench"
-    sides = {f"ptagent {s}": ([], environment(LIBRARY, source=s, listen=free_port())) for s in SOURCES}
-    sides["gperftools"] = ([], environment(profiler) | {"CPUPROFILE": f"{folder}/cpu", "CPUPROFILE_FREQUENCY": "99"})
-    sides["bare again"] = ([], environment())
-    # The time is taken inside perf record, so that its own start and end don't count.
-    timed = [sys.executable, __file__, "--time", *command]
-
-    def run(prefix, env):
-        if not prefix:
-            return wall_seconds(command, env)
-        return float(subprocess.run(prefix + timed, env=env, capture_output=True, check=True).stdout)
-
-    sides["perf record"] = ([tool("perf"), *PERF_RECORD, "-o", f"{folder}/data", "--"], environment())
-    ratios = {name: [] for name in sides}
-    for _ in range(PAIRS):
-        before = run([], environment())
-        for name, side in sides.items():
-            took, after = run(*side), run([], environment())
-            ratios[name].append(100 * (2 * took / (before + after) - 1))
-            before = after
-    print(f"Slowdown of sqlite3 ({before:.1f} s), each run between two bare ones, {PAIRS} rounds")
-    for name, values in ratios.items():
-        print("  {:14} {:+.2f}%  (95%: {:+.2f} to {:+.2f})".format(name, *median_and_range(values)))
+    gperftools = [f"LD_PRELOAD={profiler}", f"CPUPROFILE={folder}/cpu", "CPUPROFILE_FREQUENCY=99"]
+    agent = [f"LD_PRELOAD={LIBRARY}", "PTAGENT_LISTEN=0"]
+    sides = {"bare": ([], []), "bare again": ([], []), "gperftools": ([], gperftools)}
+    sides |= {f"ptagent {source}": ([], [*agent, f"PTAGENT_SOURCE={source}"]) for source in SOURCES}
+    sides["perf record"] = ([tool("perf"), *PERF_RECORD, "-o", f"{folder}/data", "--"], [])
+    core = str(max(os.sched_getaffinity(0)))
+    percents = {name: [] for name in sides}
+    for _ in range(ROUNDS):
+        runs = {
+            name: subprocess.Popen(
+                [*prefix, sys.executable, __file__, "--cpu", tool("taskset"), "-c", core]
+                + [tool("env"), *variables, *sqlite(10_000_000)],
+                stdout=subprocess.PIPE,
+                env=environment(),
+            )
+            for name, (prefix, variables) in sides.items()
+        }
+        seconds = {name: float(run.communicate()[0]) for name, run in runs.items()}
+        for name in sides:
+            percents[name].append(100 * (seconds[name] / seconds["bare"] - 1))
+    print(f"CPU time added to sqlite3's own thread ({seconds['bare']:.1f} s), {ROUNDS} rounds")
+    for name, values in list(percents.items())[1:]:
+        print(f"  {name:14} {statistics.median(values):+.2f}%  ({min(values):+.2f} to {max(values):+.2f})")
 
 
 @contextlib.contextmanager
@@ -179,8 +180,10 @@ def soak(_):
 
 
 def main(names):
-    if names[:1] == ["--time"]:
-        return print(wall_seconds(names[1:], os.environ))
+    if names[:1] == ["--cpu"]:
+        child = subprocess.Popen(names[1:], **QUIET)
+        os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
+        return print(int(Path(f"/proc/{child.pid}/schedstat").read_text().split()[0]) / 1e9)
     parts = {part.__name__: part for part in (slowdown, samples, memory, start, idle, threads, soak)}
     if not set(names) <= parts.keys():
         sys.exit(__doc__)
