@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include <cmocka.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -181,6 +182,8 @@ static void serves_while_threads_come_and_go_and_across_pauses(void **state)
 
 int main(void)
 {
+    /* A pause hangs up on the scraper, which may be in the middle of its request. */
+    signal(SIGPIPE, SIG_IGN);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(serves_while_threads_come_and_go_and_across_pauses,
                                   "PTAGENT_SOURCE=auto"),
