@@ -2,6 +2,7 @@
 #include "agent/family/family.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -16,6 +17,7 @@
 #define LONGEST_RETRY_NS (30 * PTA_SECOND)
 /* Survivors of a server have its counters, so they get the first chance to serve. */
 #define NEWCOMER_NS (20 * PTA_MILLISECOND)
+#define RETURNING_NS (250 * PTA_MILLISECOND)
 /* A master outlives its workers, and its agent starts at about the same time as theirs. */
 #define WORKER_NS (300 * PTA_MILLISECOND)
 
@@ -116,12 +118,23 @@ static bool gives_up(struct pta_family *family, int result, struct pta_error *er
     return true;
 }
 
+/* It ran before its last exec and has children, which may hold the counters that it served. */
+static bool may_have_served(const struct pta_link *link)
+{
+    char name[32], children[16];
+    snprintf(name, sizeof name, "%d/children", getpid());
+    return !link->attached && link->cpu_at_start_ns > NEWCOMER_NS &&
+           pta_sysfs_text("/proc/self/task", name, children, sizeof children) && children[0];
+}
+
 /* How long it leaves serving to others. */
 static uint64_t deference_ns(const struct pta_family *family)
 {
     const struct pta_birth *birth = &family->link->birth;
-    if (birth->counters || family->kin.top.pid == getpid())
+    if (birth->counters)
         return 0;
+    if (family->kin.top.pid == getpid())
+        return may_have_served(family->link) ? RETURNING_NS : 0;
     return birth->first.pid != getpid() && pta_kin_root_lives(&family->kin) ? WORKER_NS
                                                                             : NEWCOMER_NS;
 }
