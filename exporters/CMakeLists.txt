@@ -1,7 +1,6 @@
 pkg_check_modules(MICROHTTPD REQUIRED IMPORTED_TARGET libmicrohttpd)
 pkg_check_modules(PROTOBUF_C REQUIRED IMPORTED_TARGET libprotobuf-c)
-# protobuf-c 1.5.1 deprecates protoc-c, in favour of protoc with its plugin.
-find_program(PROTOC_C NAMES protoc-c protoc REQUIRED)
+find_program(PROTOC protoc REQUIRED)
 find_library(UNISTRING_LIBRARY unistring REQUIRED)
 
 # The assembler embeds the page.
@@ -13,7 +12,7 @@ set(generated ${CMAKE_CURRENT_BINARY_DIR}/proto)
 file(MAKE_DIRECTORY ${generated})
 foreach(name pprof perfetto)
   add_custom_command(OUTPUT ${generated}/${name}.pb-c.c ${generated}/${name}.pb-c.h
-    COMMAND ${PROTOC_C} --c_out=${generated} ${name}.proto
+    COMMAND ${PROTOC} --c_out=${generated} ${name}.proto
     WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/proto
     DEPENDS proto/${name}.proto)
   list(APPEND messages ${generated}/${name}.pb-c.c)
