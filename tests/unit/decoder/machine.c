@@ -57,7 +57,7 @@ static void write_instruction(struct pta_buffer *text, unsigned function, unsign
                                          [CALL] = "call",
                                          [INDIRECT_CALL] = "call *8(%r11)",
                                          [THUNK_CALL] = "call pass",
-                                         [TAIL_CALL] = "bnd jmp",
+                                         [TAIL_CALL] = ".byte 0xf2; jmp",
                                          [BRANCH_TAIL_CALL] = "js",
                                          [INDIRECT_TAIL_CALL] = "jmp *%r8",
                                          [RETURN] = "ret",
