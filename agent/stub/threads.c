@@ -67,7 +67,7 @@ int pta_threads_init(struct pta_error *error)
     dl_iterate_phdr(add_tls_size, &tls_size);
     thread_count = dlsym(RTLD_DEFAULT, "__nptl_nthreads");
     if (!thread_count)
-        return pta_fail(error, ENOTSUP, "run on glibc 2.36 or later",
+        return pta_fail(error, ENOTSUP, "run on glibc 2.34 or later",
                         "this libc doesn't show its count of threads");
     return 0;
 }
