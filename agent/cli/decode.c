@@ -1,7 +1,9 @@
 #include <errno.h>
+#include <malloc.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -11,6 +13,8 @@
 #include "decode/model/select.h"
 
 #define SYMBOL_CACHE_LIMIT (48 * PTA_MIB)
+#define HUGE_PAGE (2 * PTA_MIB)
+#define HEAP_STEP (64 * PTA_MIB)
 #define BAR_WIDTH 40
 #define BAR_PAUSE (100 * PTA_MILLISECOND)
 
@@ -38,6 +42,7 @@ static void draw_bar(void *context, uint64_t done, uint64_t total)
     memset(cells, '#', pta_scale(done, BAR_WIDTH, total));
     fprintf(stderr, "\rdecoding [%-*s] %3u%% of %.1f MiB", BAR_WIDTH, cells,
             (unsigned)pta_scale(done, 100, total), (double)total / PTA_MIB);
+    fflush(stderr);
     *bar = (struct progress_bar){ now + BAR_PAUSE, true };
 }
 
@@ -45,6 +50,7 @@ static void clear_bar(struct progress_bar *bar)
 {
     if (bar->is_shown)
         fputs("\r\033[K", stderr);
+    fflush(stderr);
     bar->is_shown = false;
 }
 
@@ -188,12 +194,27 @@ static bool would_overwrite(const struct pta_decode_options *options)
            input.st_ino == output.st_ino;
 }
 
+/* Page faults and TLB misses in the decoder's caches are several percent of a run. This makes
+ * malloc take one large step at once, and asks for huge pages there. */
+static void use_huge_pages(void)
+{
+    mallopt(M_TOP_PAD, HEAP_STEP);
+    mallopt(M_MMAP_THRESHOLD, 4 * HUGE_PAGE);
+    /* Never touched or freed: it fills the rest of the small pages. */
+    static void *volatile filler;
+    char *start = sbrk(0);
+    filler = malloc(HUGE_PAGE - (uintptr_t)start % HUGE_PAGE + PTA_MIB / 8);
+    if (filler)
+        madvise(start, (size_t)((char *)sbrk(0) - start), MADV_HUGEPAGE);
+}
+
 static int decode(const struct pta_decode_options *options, struct pta_error *error)
 {
     if (would_overwrite(options))
         return pta_fail(error, EEXIST, "name another file with -o",
                         "the output would replace the recording");
     signal(SIGBUS, on_bus_error);
+    use_huge_pages();
     struct pta_recording recording;
     int result = pta_recording_open(&recording, &options->recording, error);
     if (result == 0)
@@ -209,6 +230,7 @@ int pta_command_decode(int argc, char **argv)
     struct pta_decode_options options;
     struct pta_error error;
     int status = EXIT_SUCCESS;
+    setlinebuf(stderr);
     if (pta_decode_options_parse(&options, argc, argv, &error) < 0)
         status = pta_cli_fail(&error, PTA_EXIT_USAGE);
     else if (options.wants_help)
