@@ -2,10 +2,12 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <linux/kcmp.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "decode/base/buffer.h"
@@ -58,6 +60,8 @@ int pta_task_read(pid_t id, struct pta_task *task, struct pta_error *error)
         .parent = (pid_t)number(status, "PPid", 0),
         .tracer = (pid_t)number(status, "TracerPid", 0),
         .inner_tid = *field(status, "NSpid") ? (pid_t)number(status, "NSpid", UINT32_MAX) : id,
+        .inner_pid =
+            (pid_t)number(status, *field(status, "NStgid") ? "NStgid" : "Tgid", UINT32_MAX),
         .uid = number(status, "Uid", 1),
         .gid = number(status, "Gid", 1),
         .state = *field(status, "State"),
@@ -78,6 +82,11 @@ int pta_task_read(pid_t id, struct pta_task *task, struct pta_error *error)
 bool pta_task_has_ended(const struct pta_task *task)
 {
     return task->state == 'Z' || task->state == 'X';
+}
+
+bool pta_task_shares_parents_memory(const struct pta_task *task)
+{
+    return syscall(SYS_kcmp, task->tid, task->parent, KCMP_VM, 0, 0) == 0;
 }
 
 bool pta_task_can(const struct pta_task *task, int capability)

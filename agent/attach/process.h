@@ -11,8 +11,8 @@
 /* IDs are as the caller's namespaces see them. */
 struct pta_task {
     pid_t tid, pid, parent, tracer;
-    pid_t inner_tid; /* as the task itself sees it */
-    uid_t uid;       /* effective */
+    pid_t inner_tid, inner_pid; /* as the task itself sees them */
+    uid_t uid;                  /* effective */
     gid_t gid;
     char name[64];
     char state; /* R, S, D, T, t or Z */
@@ -38,6 +38,8 @@ int pta_task_read(pid_t id, struct pta_task *task, struct pta_error *error);
 /* Finds a live thread of the process with this ID, or of the one that this thread is in. */
 int pta_find_live_thread(pid_t id, struct pta_task *task, struct pta_error *error);
 bool pta_task_has_ended(const struct pta_task *task);
+/* As a child of vfork does until it runs a program. False also where that can't be told. */
+bool pta_task_shares_parents_memory(const struct pta_task *task);
 bool pta_task_can(const struct pta_task *task, int capability);
 /* `kind` is a name in /proc/ID/ns. True also where that can't be told. */
 bool pta_task_shares_namespace(pid_t id, const char *kind);

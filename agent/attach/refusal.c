@@ -75,6 +75,9 @@ int pta_check_state(const struct pta_task *task, struct pta_error *error)
         pta_fail(error, EBUSY, NULL, "process %d is stopped", task->pid);
         return pta_remedy(error, "continue it with `kill -CONT %d`", task->pid);
     }
+    if (pta_task_shares_parents_memory(task))
+        return pta_fail(error, EAGAIN, "try again once it has run a program of its own",
+                        "process %d shares its parent's memory, as after vfork", task->pid);
     if (task->has_shadow_stack)
         return pta_fail(error, ENOTSUP, use_run, "process %d runs with a shadow stack", task->pid);
     return 0;

@@ -23,7 +23,7 @@ _Static_assert(sizeof(struct pta_attach_request) <= sizeof((struct pta_message *
 struct session {
     struct pta_target target;
     struct pta_helper helper;
-    uint64_t attach, status; /* the stub's symbols; 0 until it is loaded */
+    uint64_t attach, status, owner; /* the stub's symbols; 0 until it is loaded */
 };
 
 bool pta_sees_our_files(pid_t id)
@@ -48,6 +48,7 @@ static int open_session(struct session *session, const struct pta_task *task,
                         "an earlier attach to process %d is still ending", task->pid);
     session->attach = pta_target_symbol(target, "ptagent_attach");
     session->status = pta_target_symbol(target, "ptagent_status");
+    session->owner = pta_target_symbol(target, "ptagent_owner");
     return 0;
 }
 
@@ -57,14 +58,31 @@ static void close_session(struct session *session)
     pta_target_close(&session->target);
 }
 
-/* IDLE also where there is no stub, or no process any more. */
+static int read_field(const struct session *session, uint64_t symbol, size_t offset, int otherwise)
+{
+    int value;
+    return symbol && pta_target_read(&session->target, symbol + offset, &value, sizeof value)
+               ? value
+               : otherwise;
+}
+
+static int read_raw_state(const struct session *session)
+{
+    return read_field(session, session->status, offsetof(struct pta_agent_status, state),
+                      PTA_AGENT_IDLE);
+}
+
+/* IDLE also where there is no stub, or no process any more. A child that has yet to run its fork
+ * handler is STARTING. The fields are read in the reverse of the order in which it sets them. */
 static int read_state(const struct session *session)
 {
-    int state;
-    return session->status &&
-                   pta_target_read(&session->target, session->status, &state, sizeof state)
-               ? state
-               : PTA_AGENT_IDLE;
+    pid_t pid = session->target.task.inner_pid;
+    int forks = read_field(session, session->owner, offsetof(struct pta_agent_owner, forks), 0);
+    pid_t owner = read_field(session, session->owner, offsetof(struct pta_agent_owner, pid), pid);
+    int state = read_raw_state(session);
+    if (owner == pid || state == PTA_AGENT_IDLE)
+        return state;
+    return forks > 0 ? PTA_AGENT_STARTING : PTA_AGENT_IDLE;
 }
 
 /* Waits while the state is one of `states`, a set of bits. */
@@ -76,6 +94,14 @@ static int outwait(const struct session *session, unsigned states, struct pta_er
             return 0;
     return pta_fail(error, ETIMEDOUT, "check that the process is running, and try again",
                     "the agent in process %d does not respond", session->target.pid);
+}
+
+/* Until an agent has started it can't be told whether there will be one. */
+static int open_settled(struct session *session, const struct pta_task *task,
+                        struct pta_error *error)
+{
+    int result = open_session(session, task, error);
+    return result < 0 ? result : outwait(session, 1U << PTA_AGENT_STARTING, error);
 }
 
 static int await_recording(const struct session *session, struct pta_error *error)
@@ -219,6 +245,11 @@ static int vet(const struct session *session, const struct pta_attach_options *o
     const struct pta_target *target = &session->target;
     unsigned glibc;
     int result = pta_check_state(&target->task, error);
+    if (result == 0 && read_raw_state(session) != PTA_AGENT_IDLE)
+        result = pta_fail(error, EAGAIN, "try again once it has run a program of its own",
+                          "process %d was made without fork, and holds a dead copy of its "
+                          "parent's agent",
+                          target->pid);
     if (result == 0)
         result = pta_check_glibc(target, options->cargo->glibc_needed, &glibc, error);
     if (result == 0)
@@ -244,7 +275,7 @@ int pta_attach(const struct pta_task *task, const struct pta_attach_options *opt
                                           .family_root = options->family_root,
                                           .settings = options->settings };
     struct session session;
-    int result = open_session(&session, task, error);
+    int result = open_settled(&session, task, error);
     outcome->was_running = result == 0 && read_state(&session) != PTA_AGENT_IDLE;
     if (result == 0 && !outcome->was_running &&
         (result = vet(&session, options, &request, error)) == 0)
@@ -290,9 +321,7 @@ int pta_read_agent_address(const struct pta_task *task, struct pta_listen_addres
                            struct pta_error *error)
 {
     struct session session;
-    int result = open_session(&session, task, error);
-    if (result == 0)
-        result = outwait(&session, 1U << PTA_AGENT_STARTING, error);
+    int result = open_settled(&session, task, error);
     if (result == 0 && read_state(&session) == PTA_AGENT_IDLE)
         result = pta_fail_without_agent(task->pid, error);
     if (result == 0 && !read_address(&session, address))
@@ -320,7 +349,9 @@ static int stop_agent(struct session *session, struct pta_error *error)
 int pta_detach(const struct pta_task *task, struct pta_error *error)
 {
     struct session session;
-    int result = open_session(&session, task, error);
+    int result = open_settled(&session, task, error);
+    if (result == -ETIMEDOUT) /* one that is stuck at its start can still be told to stop */
+        result = 0;
     if (result == 0 && read_state(&session) == PTA_AGENT_IDLE)
         result = pta_fail_without_agent(task->pid, error);
     if (result == 0)

@@ -41,9 +41,17 @@ struct pta_agent_status {
     const _Atomic uint16_t *port;
 };
 
+/* Whose the status is. A child starts with a copy of both. One made by fork takes them over in a
+ * fork handler: it sets the state, then `pid`, then `forks`. Any other child keeps the copy. */
+struct pta_agent_owner {
+    _Atomic pid_t pid; /* as the process numbers itself */
+    _Atomic int forks; /* under way; a fork counts twice where the stub stands in front of it */
+};
+
 #define PTA_EXPORT __attribute__((visibility("default")))
 
 PTA_EXPORT extern struct pta_agent_status ptagent_status;
+PTA_EXPORT extern struct pta_agent_owner ptagent_owner;
 
 /* Copies the request and starts the agent's thread. -EALREADY if an agent runs, -EPROTO for a
  * request of another version, or what pthread_create said. */

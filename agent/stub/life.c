@@ -40,6 +40,7 @@ struct pta_agent_status ptagent_status = {
     .listen = &pta_stub_link.settings.listen,
     .port = &pta_stub_link.birth.port,
 };
+struct pta_agent_owner ptagent_owner;
 
 static struct pta_link *const shared = &pta_stub_link;
 
@@ -49,7 +50,6 @@ static struct life {
     _Atomic uint32_t phase_bell;
     _Atomic bool has_run; /* so there is a core to carry on with */
     bool has_read_files;  /* and nothing was recorded since */
-    pid_t pid;
     pthread_mutex_t lock;
     int pauses;
     struct pta_error farewell;
@@ -251,7 +251,7 @@ static void unlock(const struct host_state *state)
 
 static int begin(bool at_once)
 {
-    life.pid = getpid();
+    ptagent_owner.pid = getpid();
     life.has_run = life.has_read_files = false;
     life.farewell.cause[0] = '\0';
     life.is_on = true;
@@ -285,12 +285,12 @@ void pta_life_begin_in_child(void)
 
 bool pta_life_is_on(void)
 {
-    if (!life.is_on || life.pid != getpid())
+    if (!life.is_on || ptagent_owner.pid != getpid())
         return false;
     /* A container's first process may clone another that is first in a namespace of its own. */
     pid_t tid = shared->agent_tids[0];
     int saved = errno;
-    bool is_same_process = life.pid != 1 || !tid || pta_clock_ns(pta_thread_clock(tid));
+    bool is_same_process = ptagent_owner.pid != 1 || !tid || pta_clock_ns(pta_thread_clock(tid));
     errno = saved;
     return is_same_process;
 }
@@ -357,7 +357,8 @@ bool pta_life_reset(void)
 {
     bool was_on = life.is_on;
     life = (struct life){ .phase = ENDED };
-    ptagent_status.state = PTA_AGENT_IDLE;
+    ptagent_status.state = PTA_AGENT_STARTING;
+    ptagent_owner.pid = getpid();
     ptagent_status.error = (struct pta_error){ 0 };
     shared->announce = false;
     memset(shared->mailbox.slots, 0, sizeof shared->mailbox.slots);

@@ -14,7 +14,6 @@
 const struct pta_runtime *_Atomic pta_stub_runtime;
 
 static char given_path[PTA_PATH_SIZE], folder[PTA_PATH_SIZE];
-static _Atomic int forks_under_way;
 static _Atomic enum {
     RESTING,
     ASKING,
@@ -76,7 +75,7 @@ static void (*load_with_loader_locked(void))(void)
         return NULL;
     awaits_lock = false;
     loader = ASKING;
-    if (forks_under_way == 0 && pta_stub_link.stop != PTA_STOP_FINAL) {
+    if (ptagent_owner.forks == 0 && pta_stub_link.stop != PTA_STOP_FINAL) {
         loader = LOADING;
         outcome.code = -load(&outcome);
     }
@@ -106,7 +105,7 @@ bool pta_load_awaits_lock(void)
 
 void pta_load_hold(void)
 {
-    forks_under_way++;
+    ptagent_owner.forks++;
     if (loader == RESTING)
         return;
     uint64_t deadline = pta_now_ns() + FORK_PATIENCE;
@@ -116,12 +115,12 @@ void pta_load_hold(void)
 
 void pta_load_release(void)
 {
-    forks_under_way--;
+    ptagent_owner.forks--;
 }
 
 bool pta_load_reset(void)
 {
-    forks_under_way = 0;
+    ptagent_owner.forks = 0;
     awaits_lock = false;
     return atomic_exchange(&loader, RESTING) != LOADING;
 }

@@ -33,8 +33,11 @@ static void start_in_child(void)
  * agent's handler comes after all others; a preloaded one waits until fork returns. */
 static void forget_parent(void)
 {
-    child_wants_agent = pta_life_reset() && follows_forks;
-    if (pta_stub_link.attached)
+    bool will_start = pta_stub_link.attached || ptagent_owner.forks > 1;
+    child_wants_agent = pta_life_reset() && follows_forks && will_start;
+    if (!child_wants_agent)
+        ptagent_status.state = PTA_AGENT_IDLE;
+    else if (pta_stub_link.attached)
         start_in_child();
 }
 

@@ -27,7 +27,8 @@ void pta_life_step_aside(const struct pta_error *why);
 /* Safe in a signal handler. */
 void pta_life_exit(void);
 void pta_life_detach(void);
-/* In a forked child: forgets the parent's agent. Returns whether the child should have one. */
+/* In a forked child: forgets the parent's agent, and leaves the state at STARTING. Returns whether
+ * the child should have one. */
 bool pta_life_reset(void);
 void pta_life_begin_in_child(void);
 

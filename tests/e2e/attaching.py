@@ -45,6 +45,11 @@ def persist(*arguments, **options):
     return result
 
 
+def sampled(target, key):
+    threads = target.json("/trace")["threads"]
+    return {t[key] for t in threads if any("churn_memory" in s["stack"] for s in t["samples"])}
+
+
 def children_of(pid):
     found = subprocess.run(["pgrep", "-P", str(pid)], capture_output=True, check=False)
     return [int(word) for word in found.stdout.split()]

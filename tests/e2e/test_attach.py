@@ -8,16 +8,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from attaching import TARGET, launch, needs_ptrace, ptagent  # noqa: F401
+from attaching import TARGET, launch, needs_ptrace, ptagent, sampled  # noqa: F401
 from harness import PATIENCE, PTAGENT, environment, free_port, tool, wait_for
 
 pytestmark = needs_ptrace
 UNHARMED = "ok, 0 interrupted"
-
-
-def sampled(target, key):
-    threads = target.json("/trace")["threads"]
-    return {t[key] for t in threads if any("churn_memory" in s["stack"] for s in t["samples"])}
 
 
 def functions_in(path):
@@ -94,32 +89,6 @@ def test_program_deleted_since_it_started_is_attached(launch, tmp_path):
     copy.unlink()
     target.attach()
     wait_for(lambda: sampled(target, "tid"), "named samples")
-
-
-def test_children_covers_present_and_future_workers_and_detach_stops_them_all(launch):
-    target = launch("family")
-
-    def fork():
-        target.tell("fork")
-        return int(target.hear())
-
-    workers = {fork(), fork()}
-    target.attach("--children")
-    workers.add(fork())
-    wait_for(lambda: sampled(target, "pid") >= workers, "samples of every worker")
-    target.detach()
-    for pid in workers | {target.pid}:
-        wait_for(lambda pid=pid: len(os.listdir(f"/proc/{pid}/task")) == 1, "one thread")
-    assert not target.is_healthy()
-
-
-def test_without_children_a_fork_runs_no_agent(launch):
-    target = launch("family")
-    target.attach()
-    target.tell("fork")
-    worker = int(target.hear())
-    assert ptagent("detach", worker).stderr.startswith("ptagent: no agent is running")
-    assert [p["pid"] for p in target.json("/status")["processes"]] == [target.pid]
 
 
 def test_duration_records_and_leaves(launch, tmp_path):

@@ -187,16 +187,57 @@ static void spin_in_coroutine(void)
     swapcontext(&outside, &inside);
 }
 
-/* Forks a worker for each line of input, and prints its ID. */
+/* So that the tests also run without privilege under Yama. A child doesn't inherit this. */
+static void admit_tracers(void)
+{
+    prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+}
+
+static void introduce_worker(void)
+{
+    admit_tracers();
+    char line[16]; /* no stream, since a child of vfork or _Fork may take no lock */
+    int size = snprintf(line, sizeof line, "%d\n", getpid());
+    require(write(STDOUT_FILENO, line, (size_t)size) == size, "no output");
+}
+
+static void stall_until_signal(void)
+{
+    long seen = signals_seen;
+    introduce_worker();
+    while (signals_seen == seen)
+        usleep(1000);
+}
+
+static bool stalls;
+
+static void stall_if_asked(void)
+{
+    if (stalls)
+        stall_until_signal();
+}
+
+/* Starts a worker for each line of input, which prints its ID. The line says how: "fork"; "stall",
+ * which waits for SIGRTMIN in a fork handler that comes before an attached agent's; "clone", which
+ * runs no handlers; or "vfork", which waits for SIGRTMIN and ends. */
 static void fork_workers(void)
 {
-    for (char line[16]; !done && fgets(line, sizeof line, stdin); fflush(stdout)) {
-        pid_t child = fork();
-        if (child == 0) {
+    pthread_atfork(NULL, NULL, stall_if_asked);
+    for (char line[16]; !done && fgets(line, sizeof line, stdin);) {
+        stalls = strcmp(line, "stall\n") == 0;
+        if (strcmp(line, "vfork\n") == 0) {
+            // NOLINTBEGIN(clang-analyzer-*,bugprone-*)
+            if (vfork() == 0) {
+                stall_until_signal();
+                _exit(0);
+            }
+            // NOLINTEND(clang-analyzer-*,bugprone-*)
+        } else if ((strcmp(line, "clone\n") == 0 ? _Fork() : fork()) == 0) {
+            if (!stalls)
+                introduce_worker();
             churn_memory();
             _exit(0);
         }
-        printf("%d\n", child);
     }
 }
 
@@ -280,8 +321,7 @@ int main(int argc, char **argv)
     require(argc > 1 && mode < PTA_COUNT(modes), "the mode");
     command = argv + (argc > 2 ? 3 : 2);
     argument = argc > 2 ? argv[2] : "";
-    /* So that the tests also run without privilege under Yama. */
-    prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+    admit_tracers();
     sigset_t mask = { 0 };
     set_up_signals(&mask);
     say("ready");
