@@ -3,14 +3,18 @@
 import re
 import subprocess
 
-from harness import ROOT, run
-
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+import pytest
+from harness import ROOT, environment, free_port, needs_model, run
+from manual import PAGES, anchor_of
 
 
 def anchors_of(page):
-    titles = re.findall(r"^#+ (.*)", page.read_text(), re.M)
-    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+    return {anchor_of(title) for title in re.findall(r"^#+ (.*)", page.read_text(), re.M)}
+
+
+def test_the_readme_lists_every_page():
+    table = PAGES[0].read_text().split("## Manual")[1]
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in table] == []
 
 
 def test_every_link_leads_somewhere():
@@ -32,6 +36,7 @@ def test_every_message_that_troubleshooting_explains_is_in_the_code():
     assert [m for m in messages if m not in code] == []
 
 
-def test_the_demo_shows_named_samples():
-    output = run(ROOT / "deploy/demo", stdin=subprocess.DEVNULL)
-    assert '"tsc":"0x' in output and "sqlite3VdbeExec" in output and "Source: " in output
+@pytest.mark.parametrize("options, source", [([], ""), pytest.param(["--model"], "intel_pt", marks=needs_model)])
+def test_the_demo_shows_named_samples(options, source):
+    output = run(ROOT / "deploy/demo", *options, stdin=subprocess.DEVNULL, env=environment(listen=free_port()))
+    assert '"tsc":"0x' in output and "sqlite3VdbeExec" in output and f"Source: {source}" in output

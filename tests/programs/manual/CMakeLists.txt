@@ -1,0 +1,1 @@
+add_executable(example_server server.c)
