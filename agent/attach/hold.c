@@ -20,6 +20,20 @@ static void set_urgency(bool is_urgent)
                            &(struct sched_param){ .sched_priority = is_urgent });
 }
 
+void pta_hold_prefer_short_turns(void)
+{
+    /* The kernel's sched_attr, whose header clashes with glibc's. */
+    struct {
+        uint32_t size, policy;
+        uint64_t flags;
+        int32_t nice;
+        uint32_t priority;
+        uint64_t turn_ns, deadline_ns, period_ns;
+    } wish = { sizeof wish, SCHED_OTHER, .nice = nice(0), .turn_ns = 100 * PTA_MICROSECOND };
+    if (sched_getscheduler(0) == SCHED_OTHER)
+        syscall(SYS_sched_setattr, 0, &wish, 0);
+}
+
 static void note_stop(struct pta_hold *hold, siginfo_t *event)
 {
     hold->signal = 0;

@@ -27,6 +27,9 @@ struct pta_hold {
     sigset_t own_mask; /* Ctrl-C and Ctrl-Z wait for the release */
 };
 
+/* Asks the scheduler for a CPU sooner, and for less long. It takes no privilege, and Linux 6.12. */
+void pta_hold_prefer_short_turns(void);
+
 /* Holds nothing after a failure. -EAGAIN if the thread ended or took a signal first. */
 int pta_hold_take(struct pta_hold *hold, pid_t tid, struct pta_error *error);
 /* The same in two steps, for a thread that may first run for up to `patience_ns`, until it gets

@@ -231,12 +231,14 @@ static bool has_word(const char *name, const char *const *words)
     return name && *words;
 }
 
+static const char in_handler[] = "in a signal handler";
+
 static const char *object_to_frame(struct pta_judge *judge, uint64_t address, enum owner owner,
                                    enum pta_call_kind kind)
 {
     static const char in_allocator[] = "inside its allocator";
     if (address == judge->gadgets.signal_return)
-        return "in a signal handler";
+        return in_handler;
     if (owner == OWNER_LIBC && has_word(name_at(judge, address), libc_words))
         return "inside malloc, fork or exit";
     if (owner != OWNER_ALLOCATOR && owner != OWNER_PROGRAM_WITH_ALLOCATOR)
@@ -319,5 +321,6 @@ struct pta_verdict pta_judge_thread(struct pta_judge *judge, const struct pta_ho
         verdict.objection = object_to_place(judge, hold, &code, kind);
     if (!verdict.objection && !complete && !is_program(area_at(judge, frames[count - 1]).owner))
         verdict.objection = "in a libc whose file can't be read";
+    verdict.is_passing = verdict.way_out && verdict.objection != in_handler;
     return verdict;
 }

@@ -9,6 +9,7 @@ struct pta_judge;
 struct pta_verdict {
     const char *objection; /* completes "the thread was ..."; NULL at a safe point */
     uint64_t way_out;      /* with an objection: where the thread will return to safety, or 0 */
+    bool is_passing;       /* with an objection: a running thread soon leaves such a place */
     bool is_partial;       /* the stack could not be followed to its start */
     bool holds_loader_lock;
 };

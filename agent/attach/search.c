@@ -11,6 +11,10 @@
 #include "decode/base/now.h"
 
 #define PATIENCE (4 * PTA_SECOND)
+/* A loop around malloc is outside it at about one look in 200, and a loaded machine allows few
+ * looks a second. So the search goes on while a running thread has had fewer than this. */
+#define AMPLE_LOOKS 10000
+#define UTMOST_PATIENCE (30 * PTA_SECOND)
 #define ROUND (50 * PTA_MILLISECOND)
 #define PAUSE_US 150
 #define MISSES_PER_TRIPWIRE 4
@@ -36,6 +40,9 @@ struct search {
     struct candidate candidates[MAX_CANDIDATES];
     size_t count, next_thread;
     unsigned round, misses;
+    /* Of the looks that found a thread passing through, at another place than before. */
+    unsigned near_misses;
+    uint64_t near_miss_ns, near_miss_ip;
     const char *objection;
 };
 
@@ -115,6 +122,11 @@ static bool keep_if_safe(struct search *search, struct pta_hold *hold, struct pt
         pta_target_is_current(search->target))
         return true;
     pta_hold_release(hold);
+    if (verdict->is_passing && hold->registers.rip != search->near_miss_ip) {
+        search->near_misses++;
+        search->near_miss_ns = pta_now_ns();
+        search->near_miss_ip = hold->registers.rip;
+    }
     search->objection = verdict->objection ? verdict->objection : search->objection;
     return false;
 }
@@ -158,18 +170,28 @@ static int run_round(struct search *search, struct pta_hold *hold, struct pta_ve
     return 0;
 }
 
+static bool has_hope(const struct search *search, uint64_t start_ns)
+{
+    uint64_t now = pta_now_ns();
+    return now - start_ns < PATIENCE ||
+           (now - start_ns < UTMOST_PATIENCE && search->near_misses < AMPLE_LOOKS &&
+            now - search->near_miss_ns < PATIENCE / 2);
+}
+
 int pta_search_safe_point(const struct pta_target *target, struct pta_judge *judge,
                           struct pta_hold *hold, struct pta_verdict *verdict,
                           struct pta_error *error)
 {
     struct search search = { .target = target, .judge = judge, .objection = "impossible to trace" };
     int result = 0;
-    for (uint64_t end = pta_now_ns() + PATIENCE; result == 0 && pta_now_ns() < end; search.round++)
+    pta_hold_prefer_short_turns();
+    uint64_t start = pta_now_ns();
+    for (; result == 0 && has_hope(&search, start); search.round++)
         result = run_round(&search, hold, verdict, error);
     if (result != 0)
         return result < 0 ? result : 0;
     return pta_fail(error, EBUSY, "try again, or start the program with `ptagent run`",
                     "process %d reached no safe point in %d s and was left as it was; the last "
                     "thread seen was %s",
-                    target->pid, (int)(PATIENCE / PTA_SECOND), search.objection);
+                    target->pid, (int)((pta_now_ns() - start) / PTA_SECOND), search.objection);
 }

@@ -10,10 +10,10 @@ import pytest
 from harness import PATIENCE, PROGRAMS, PTAGENT, Client, Host, environment, wait_for
 
 TARGET = PROGRAMS / "attach_target"
+UNHARMED = "ok, 0 interrupted"
 YAMA = Path("/proc/sys/kernel/yama/ptrace_scope")
 _scope = int(YAMA.read_text()) if YAMA.exists() else 0
 IS_FILTERED = "Seccomp:\t0" not in Path("/proc/self/status").read_text()
-MAY_LACK_PERF = IS_FILTERED or os.geteuid() != 0
 
 needs_ptrace = pytest.mark.skipif(
     _scope >= (3 if os.geteuid() == 0 else 2), reason="Yama forbids ptrace"
@@ -34,15 +34,6 @@ def ptagent(*arguments, program=PTAGENT, user=None, env=None, before=()):
         check=False,
         **identity(user),
     )
-
-
-def persist(*arguments, **options):
-    """Without perf events, a malloc loop on a loaded machine may rightly be given up on."""
-    for _ in range(10 if MAY_LACK_PERF else 1):
-        result = ptagent(*arguments, **options)
-        if "no safe point" not in result.stderr:
-            break
-    return result
 
 
 def sampled(target, key):
@@ -66,13 +57,13 @@ class Target(Host):
         super().close()
 
     def attach(self, *flags, **options):
-        result = persist("attach", self.pid, "--listen", "127.0.0.1:0", *flags, **options)
+        result = ptagent("attach", self.pid, "--listen", "127.0.0.1:0", *flags, **options)
         assert result.returncode == 0, result.stderr
         Client.__init__(self, int(result.stdout.rsplit(":", 1)[1]))
         return result
 
     def detach(self, **options):
-        result = persist("detach", self.pid, **options)
+        result = ptagent("detach", self.pid, **options)
         assert (result.returncode, result.stderr) == (0, "")
 
     def proc(self, name):

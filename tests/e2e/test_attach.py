@@ -8,11 +8,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from attaching import TARGET, launch, needs_ptrace, ptagent, sampled  # noqa: F401
+from attaching import TARGET, UNHARMED, launch, needs_ptrace, ptagent, sampled  # noqa: F401
 from harness import PATIENCE, PTAGENT, environment, free_port, tool, wait_for
 
 pytestmark = needs_ptrace
-UNHARMED = "ok, 0 interrupted"
 
 
 def functions_in(path):

@@ -9,11 +9,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from attaching import TARGET, children_of, identity, launch, needs_ptrace, ptagent  # noqa: F401
+from attaching import TARGET, UNHARMED, children_of, identity, launch, needs_ptrace, ptagent  # noqa: F401
 from harness import NOBODY, PATIENCE, PTAGENT, needs_root, tool, wait_for
 
 pytestmark = needs_ptrace
-UNHARMED = "ok, 0 interrupted"
 
 # Makes the folder the root, with nothing in it but the program, libc, the loader and /proc.
 ENTER = """

@@ -6,12 +6,11 @@ import signal
 import subprocess
 
 import pytest
-from attaching import IS_FILTERED, launch, needs_ptrace, ptagent  # noqa: F401
+from attaching import IS_FILTERED, UNHARMED, launch, needs_ptrace, ptagent  # noqa: F401
 from families import own_network  # noqa: F401
 from harness import BUILD, NOBODY, PROGRAMS, needs_root, tool, wait_for
 
 pytestmark = needs_ptrace
-UNHARMED = "ok, 0 interrupted"
 
 
 def assert_refused(target, cause, remedy, *flags, **options):

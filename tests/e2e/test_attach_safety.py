@@ -3,20 +3,21 @@
 import itertools
 import os
 import random
+import re
 import signal
 import subprocess
 import threading
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
-from attaching import launch, needs_ptrace, ptagent  # noqa: F401
+from attaching import TARGET, UNHARMED, launch, needs_ptrace, ptagent  # noqa: F401
 from harness import LONG, PROGRAMS, PTAGENT, environment, wait_for
 
 pytestmark = needs_ptrace
 CYCLES = 1000 if LONG else 8
-WARM_UP = 20 if LONG else 3
-UNHARMED = "ok, 0 interrupted"
+WARM_UP = 20 if LONG else 2
 JEMALLOC = Path("/usr/lib/x86_64-linux-gnu/libjemalloc.so.2")
 RESTART_SYSCALL = "219"
 
@@ -40,16 +41,34 @@ def launch_host(launch, name):
     return launch(*HOSTS[name], env={"LD_PRELOAD": str(JEMALLOC)} if name == "jemalloc" else None)
 
 
-def settled(target, threads):
-    """Mappings, descriptors and KiB of private memory, at their least: some hosts vary them."""
+class Size(NamedTuple):
+    allocated: int  # bytes, by the allocator's own count
+    private_kib: int
+    mappings: int
+    descriptors: int
+
+    def is_within(self, other, slack):
+        return all(own <= theirs + extra for own, theirs, extra in zip(self, other, slack))
+
+
+# A busy allocator's own tables grow by a page now and then, with no agent too.
+NOISE = Size(allocated=0, private_kib=32, mappings=0, descriptors=0)
+# Whether a thread finds a stack in libc's cache, or gets an arena of its own, depends on timing. The
+# smallest leak there can be, 8 bytes a cycle, would be more than this in 1,000 cycles.
+CACHES = Size(allocated=6000, private_kib=256, mappings=6, descriptors=0)
+
+
+def size_at_rest(target, threads):
+    """Taken while the target holds no memory for its own work, which varies by megabytes."""
     wait_for(lambda: target.threads() == threads, "the agent's threads to end")
-    looks = []
-    for _ in range(10):
-        looks.append(
-            (target.maps().count("\n"), len(target.descriptors()), int(target.status("RssAnon")))
-        )
-        time.sleep(0.002)
-    return [min(values) for values in zip(*looks)]
+    os.kill(target.pid, signal.SIGQUIT)
+    allocated = int(target.hear())
+    private = re.search(r"^Anonymous: *(\d+)", target.proc("smaps_rollup").read_text(), re.M)
+    size = Size(allocated, int(private[1]), target.maps().count("\n"), len(target.descriptors()))
+    os.kill(target.pid, signal.SIGQUIT)
+    assert target.hear() == "ready"
+    assert threads == 1 or target.hear() == "started"
+    return size
 
 
 @pytest.mark.parametrize("name", HOSTS)
@@ -61,18 +80,29 @@ def test_cycles_leave_the_target_correct_and_no_larger(launch, name):
         for _ in range(count):
             target.attach()
             target.detach()
-        return settled(target, threads)
+        return size_at_rest(target, threads)
 
-    maps, descriptors, memory = cycle(WARM_UP)
-    later_maps, later_descriptors, later_memory = cycle(CYCLES)
-    print(f"{name}: {maps} -> {later_maps} mappings, {memory} -> {later_memory} KiB")
-    # A malloc loop touches more of its own heap as it goes, and a plugin comes and goes.
-    churns = name in ("malloc", "threads", "jemalloc", "dlopen")
-    assert later_maps <= maps + (12 if churns else 0)
-    assert later_descriptors <= descriptors + (name == "dlopen")
-    assert later_memory <= memory + (32 << 10 if churns else 128)
+    size = cycle(WARM_UP)
+    if LONG:
+        first, size = size, cycle(CYCLES)
+        print(f"{name}: {first} -> {size}")
+        assert size.is_within(first, CACHES)
+    # Caches fill up, but a leak grows in every round.
+    sizes = [size, cycle(3)]
+    while not sizes[-1].is_within(sizes[-2], NOISE):
+        assert len(sizes) < 12, sizes
+        sizes.append(cycle(3))
     assert "perf_event" not in target.maps()
     assert name not in ("read", "epoll") or target.echoes()
+    assert target.last_words() == UNHARMED
+
+
+def test_malloc_loop_is_caught_without_perf_events(launch):
+    target = launch("malloc")
+    # The filter is the command's, which then can't set a breakpoint on the way out of libc.
+    without_perf = [TARGET, "confine", "deny-perf"]
+    target.attach(before=without_perf)
+    target.detach(before=without_perf)
     assert target.last_words() == UNHARMED
 
 

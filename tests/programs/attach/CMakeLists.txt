@@ -1,7 +1,7 @@
-add_executable(attach_target target.c registers.S)
+add_executable(attach_target target.c heap.c registers.S)
 target_link_libraries(attach_target Threads::Threads)
 
-add_executable(attach_target_static target.c registers.S)
+add_executable(attach_target_static target.c heap.c registers.S)
 target_compile_definitions(attach_target_static PRIVATE WITHOUT_DLOPEN)
 target_link_options(attach_target_static PRIVATE -static)
 

@@ -1,5 +1,7 @@
 /* attach_target MODE [ARGUMENT [COMMAND]]: a program to attach to, which checks its own results.
- * Prints "ready", works until SIGTERM, and ends with "ok, N interrupted" or a complaint. */
+ * Prints "ready", works until SIGTERM, and ends with "ok, N interrupted" or a complaint.
+ * At SIGQUIT it frees all that it has, prints the bytes still allocated, and rests until the next.
+ */
 #include <dlfcn.h>
 #include <err.h>
 #include <errno.h>
@@ -22,13 +24,14 @@
 #include <unistd.h>
 
 #include "decode/base/now.h"
+#include "tests/programs/attach/heap.h"
 
 #define WORKERS 4
 #define BLOCKS 64
 
 bool hold_registers(const volatile sig_atomic_t *done, bool has_avx512);
 
-static volatile sig_atomic_t done;
+static volatile sig_atomic_t done, is_resting;
 static _Atomic long signals_seen;
 static long interruptions;
 static const char *argument;
@@ -135,6 +138,7 @@ static void sleep_in_epoll(void)
     while (!done)
         if (succeeded(epoll_wait(poller, &event, 1, -1)))
             echo();
+    close(poller);
 }
 
 /* The argument is in milliseconds. */
@@ -274,16 +278,37 @@ static void sleep_under_filter(void)
 
 static void on_signal(int number)
 {
-    if (number == SIGTERM)
-        done = true;
-    else
+    if (number == SIGRTMIN)
         signals_seen++;
+    if (number == SIGQUIT)
+        is_resting = !is_resting;
+    if (number == SIGTERM || (number == SIGQUIT && is_resting))
+        done = true;
+    /* The signal may have come between a look at `done` and a sleep. */
+    if (done)
+        alarm(1);
+}
+
+/* False if it is time to end. */
+static bool rest(void)
+{
+    if (!is_resting)
+        return false;
+    printf("%zu\n", settle_heap());
+    fflush(stdout);
+    while (is_resting)
+        usleep(1000);
+    done = false;
+    alarm(0);
+    return true;
 }
 
 static void set_up_signals(sigset_t *mask)
 {
     struct sigaction action = { .sa_handler = on_signal };
     sigaction(SIGTERM, &action, NULL);
+    sigaction(SIGQUIT, &action, NULL);
+    sigaction(SIGALRM, &action, NULL);
     sigaction(SIGRTMIN, &action, NULL);
     sigaltstack(&(stack_t){ .ss_sp = alternate_stack, .ss_size = sizeof alternate_stack }, NULL);
     sigaddset(mask, SIGUSR2);
@@ -324,8 +349,11 @@ int main(int argc, char **argv)
     admit_tracers();
     sigset_t mask = { 0 };
     set_up_signals(&mask);
-    say("ready");
-    modes[mode].run();
+    prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0); /* huge pages would blur its size */
+    do {
+        say("ready");
+        modes[mode].run();
+    } while (rest());
     check_signals(&mask);
     printf("ok, %ld interrupted\n", interruptions);
     return 0;
