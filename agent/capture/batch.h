@@ -52,6 +52,7 @@ struct pta_batch {
     size_t bytes;
     uint64_t totals[PTA_TOTAL_COUNT];
     uint64_t mappings_missed_since; /* a TSC value, or 0 if none can have been missed */
+    bool ends_calm;                 /* it tells of the first new thread or code for a while */
 };
 
 /* Zeroed but for `data`; NULL if memory is short. */

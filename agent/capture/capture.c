@@ -14,7 +14,7 @@
 #define WAKE_EVENT (UINT64_C(1) << 32)
 #define RING_EVENT (UINT64_C(2) << 32)
 /* Past this the decode thread is woken, in place of waiting for its next round. */
-#define BATCH_WORTH_WAKING (1024 * PTA_KIB)
+#define BATCH_WORTH_WAKING (512 * PTA_KIB)
 /* With Intel PT every record wakes us, so that a new thread is traced at once; after that the rings
  * are left alone for this long. */
 #define HOLD_OFF_NS (25 * PTA_MILLISECOND)
@@ -132,6 +132,7 @@ static void *run_thread(void *argument)
         if (has_records)
             pta_capture_collect(capture);
         bool worth_waking =
+            capture->batch.ends_calm ||
             capture->batch.bytes >= pta_min(BATCH_WORTH_WAKING, capture->batch_limit / 8);
         stopping = capture->is_stopping;
         pthread_mutex_unlock(&capture->lock);
@@ -298,6 +299,7 @@ static void describe(const struct pta_capture *capture, struct pta_capture_state
         .source = pta_capture_source(capture),
         .sees_kernel = !has_perf || !capture->sampler.attr.exclude_kernel,
         .needs_polling = !capture->all_inherit && (has_perf || capture->timer),
+        .is_calm = pta_now_ns() - capture->changed_ns >= PTA_CALM_AFTER_NS,
         .threads = capture->threads.all.count,
         .ring_bytes = pta_locked_in_use(capture),
     };
@@ -306,12 +308,20 @@ static void describe(const struct pta_capture *capture, struct pta_capture_state
             state->unsampled_threads += !(*thread)->sampler;
 }
 
-void pta_capture_take(struct pta_capture *capture, bool host_ran, struct pta_batch *batch,
+int64_t pta_capture_untimed_ns(struct pta_capture *capture)
+{
+    pthread_mutex_lock(&capture->lock);
+    uint64_t timed = capture->timer ? pta_timer_sampled_ns(capture->timer) : 0;
+    pthread_mutex_unlock(&capture->lock);
+    return (int64_t)(pta_clock_ns(CLOCK_PROCESS_CPUTIME_ID) - timed);
+}
+
+void pta_capture_take(struct pta_capture *capture, bool look, struct pta_batch *batch,
                       struct pta_capture_state *state)
 {
     pthread_mutex_lock(&capture->lock);
     bool is_started = capture->timer || pta_sampler_is_open(&capture->sampler);
-    capture->needs_scan |= host_ran && !capture->all_inherit;
+    capture->needs_scan |= look && !capture->all_inherit;
     if (is_started && capture->needs_scan && pta_now_ns() >= capture->next_scan_ns)
         pta_capture_scan(capture);
     if (is_started)

@@ -16,6 +16,9 @@
 /* What an interrupt and a copy of the stack take from a host thread in a virtual machine. */
 #define PTA_SAMPLE_COST_NS 12000
 
+/* A host is calm once it has started no thread and mapped no code for this long. */
+#define PTA_CALM_AFTER_NS (2 * PTA_SECOND)
+
 /* What the budget allows for now. */
 struct pta_allowance {
     double sampling;             /* the share of the configured rate, above 0 and up to 1 */
@@ -39,6 +42,7 @@ struct pta_capture {
     struct pta_batch batch;
     size_t batch_limit, locked_allowance;
     uint64_t drained_tsc;
+    uint64_t changed_ns; /* when a new thread or new code was last seen */
 
     bool needs_scan;    /* records that tell of threads may have been missed */
     bool all_inherit;   /* every thread has perf events, so new ones need no finding */
@@ -71,12 +75,16 @@ struct pta_capture_state {
     enum pta_source source; /* the best in use */
     bool sees_kernel;       /* samples also fall on time in the kernel */
     bool needs_polling;     /* some threads or mappings can only be found by looking */
+    bool is_calm;
     size_t threads, unsampled_threads, ring_bytes;
 };
 
-/* Moves out all that was recorded. `host_ran`: the host used the CPU since the last call. */
-void pta_capture_take(struct pta_capture *capture, bool host_ran, struct pta_batch *batch,
+/* Moves out all that was recorded. With `look`, it first looks for the threads that only looking
+ * can find. */
+void pta_capture_take(struct pta_capture *capture, bool look, struct pta_batch *batch,
                       struct pta_capture_state *state);
+/* The process's CPU time less what the timers have sampled. Only its growth means anything. */
+int64_t pta_capture_untimed_ns(struct pta_capture *capture);
 /* Returns the CLOCK_MONOTONIC time by which it wants to be called again, or UINT64_MAX. */
 uint64_t pta_capture_steer(struct pta_capture *capture, const struct pta_allowance *allowance);
 /* Asks for fresh trace of one thread, or of all for 0. Returns how many ns that will take. */

@@ -10,7 +10,10 @@
 
 /* Enough to reach the thread's entry in nearly every sample of ordinary programs. */
 #define STACK_COPY (32 * PTA_KIB)
-#define LARGEST_RING (512 * PTA_KIB)
+#define LARGEST_RING PTA_MIB
+/* What is still free when a ring asks to be drained: 80 ms at the default rate. Waking costs more
+ * than several samples do, so the rest is left to fill. */
+#define HEADROOM (256 * PTA_KIB)
 #define SMALLEST_RING (64 * PTA_KIB)
 /* Of all CPUs together, leaving locked memory for Intel PT and for the host. */
 #define ALL_RINGS (4 * PTA_MIB)
@@ -36,13 +39,15 @@ static void close_rings(struct pta_sampler *sampler)
 static int open_rings(struct pta_sampler *sampler, int cpu_count, size_t size, bool eager,
                       struct pta_error *error)
 {
-    struct perf_event_attr attr = { .type = PERF_TYPE_SOFTWARE,
-                                    .config = PERF_COUNT_SW_DUMMY,
-                                    .disabled = 1,
-                                    .exclude_kernel = 1,
-                                    .exclude_hv = 1,
-                                    .watermark = 1,
-                                    .wakeup_watermark = eager ? 1 : (uint32_t)size / 2 };
+    struct perf_event_attr attr = {
+        .type = PERF_TYPE_SOFTWARE,
+        .config = PERF_COUNT_SW_DUMMY,
+        .disabled = 1,
+        .exclude_kernel = 1,
+        .exclude_hv = 1,
+        .watermark = 1,
+        .wakeup_watermark = eager ? 1 : (uint32_t)pta_max(size / 2, pta_since(size, HEADROOM))
+    };
     pta_clock_choose(sampler->clock, &attr);
     if (!pta_array_reserve(&sampler->cpus, (size_t)cpu_count))
         return pta_fail_memory(error);
@@ -101,7 +106,7 @@ int pta_sampler_open(struct pta_sampler *sampler, const struct pta_clock *clock,
                      uint64_t period_ns, bool eager, struct pta_error *error)
 {
     *sampler = (struct pta_sampler){ .clock = clock, .scratch = malloc(64 * PTA_KIB) };
-    size_t size = LARGEST_RING;
+    size_t size = eager ? 2 * HEADROOM : LARGEST_RING;
     while (size > 4 * STACK_COPY &&
            size * (size_t)cpu_count > pta_min(ALL_RINGS, pta_locked_allowance() / 2))
         size /= 2;

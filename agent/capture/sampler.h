@@ -31,7 +31,7 @@ struct pta_sampler {
     uint64_t *scratch; /* for pta_ring_next */
 };
 
-/* With `eager`, a ring is readable at every record; otherwise when half full. */
+/* With `eager`, a ring is readable at every record; otherwise when half full or more. */
 int pta_sampler_open(struct pta_sampler *sampler, const struct pta_clock *clock, int cpu_count,
                      uint64_t period_ns, bool eager, struct pta_error *error);
 void pta_sampler_close(struct pta_sampler *sampler);

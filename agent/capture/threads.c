@@ -53,6 +53,7 @@ struct pta_thread *pta_threads_add(struct pta_threads *threads, pid_t tid)
                                    .waiting_since_ns = pta_now_ns() };
     pta_threads_plan(threads, thread, &threads->plan);
     threads->all.items[threads->all.count++] = thread;
+    threads->has_new = true;
     return thread;
 }
 

@@ -58,6 +58,7 @@ struct pta_threads {
     const char *patterns;        /* PTAGENT_THREADS */
     size_t ended;
     uint32_t scan;
+    bool has_new; /* set by each that is added */
 };
 
 static inline struct pta_thread *pta_threads_find(const struct pta_threads *threads, pid_t tid)

@@ -10,6 +10,14 @@
 #include "agent/watch/watches.h"
 #include "exporters/prometheus/readings.h"
 
+/* When the decode thread wakes, and for what. */
+struct pta_tempo {
+    uint64_t round_ns;  /* when the next whole round is due */
+    int64_t untimed_ns; /* pta_capture_untimed_ns at the last one */
+    bool ran_unseen;    /* the host used the CPU since then */
+    bool host_is_busy, is_calm;
+};
+
 struct pta_core {
     struct pta_backend backend; /* for this process alone */
     struct pta_link *link;
@@ -26,25 +34,37 @@ struct pta_core {
     struct pta_readings readings;
     atomic_bool is_recording; /* any thread may read */
 
-    uint64_t next_round_ns, sliced_ns;
+    struct pta_tempo tempo;
+    uint64_t next_wake_ns, sliced_ns;
     uint64_t load_since_ns, load_host_ns;
-    uint64_t mappings_read_tsc, next_mappings_ns;
+    struct {
+        uint64_t read_tsc, next_ns;
+        long faults; /* when they were read */
+    } mappings;
     uint64_t refusals;
     bool has_news, is_slicing;
 };
 
 /* round.c */
 
-/* Takes in what was recorded, settles the budget, and sets `next_round_ns`. */
+/* Takes in what was recorded, settles the budget, and sets `next_wake_ns`. */
 void pta_core_round(struct pta_core *core);
-/* Ends the current slice at the last round, and publishes it. */
-void pta_core_slice(struct pta_core *core);
-/* Both of those, so that answers reach up to now. */
+/* As much of a round as is needed, at `next_wake_ns` or when capture has rung. */
+void pta_core_wake(struct pta_core *core, bool was_rung);
+/* A round and a slice, so that answers reach up to now. */
 void pta_core_refresh(struct pta_core *core);
-/* Makes sure that all code mapped by now is known. */
-void pta_core_read_mappings(struct pta_core *core);
 /* Charges the agent's own CPU time to the budget. */
 void pta_core_pay(struct pta_core *core);
+
+/* slice.c: ends the current slice at the last round, and publishes it. */
+void pta_core_slice(struct pta_core *core);
+
+/* mappings.c */
+
+/* Returns whether it read them. Without `look`, it does so only if the batch shows the need. */
+bool pta_core_follow_mappings(struct pta_core *core, const struct pta_batch *batch, bool look);
+/* Makes sure that all code mapped by now is known. */
+void pta_core_read_mappings(struct pta_core *core);
 
 /* backend.c */
 

@@ -80,6 +80,11 @@ int64_t pta_budget_request_bytes(const struct pta_budget *budget)
     return bytes_above(budget, REQUEST_RESERVE);
 }
 
+bool pta_budget_is_easy(const struct pta_budget *budget)
+{
+    return budget->tokens >= budget->burst * TRACE_RESERVE;
+}
+
 uint64_t pta_budget_wait_ns(const struct pta_budget *budget)
 {
     return budget->tokens >= 0 ? 0 : (uint64_t)(-budget->tokens / budget->share);

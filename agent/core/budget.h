@@ -28,5 +28,7 @@ struct pta_allowance pta_budget_allowance(const struct pta_budget *budget, uint3
                                           bool with_trace);
 /* The trace that a request may have recorded for it; 0 or less for none. */
 int64_t pta_budget_request_bytes(const struct pta_budget *budget);
+/* Whether the bucket is nearly full, so that nothing needs steering for now. */
+bool pta_budget_is_easy(const struct pta_budget *budget);
 /* How long until there are tokens for a request's next slice. */
 uint64_t pta_budget_wait_ns(const struct pta_budget *budget);

@@ -2,19 +2,21 @@
 #include "agent/core/agent.h"
 #include "agent/family/family.h"
 #include "decode/base/now.h"
-#include "decode/symbols/maps.h"
 
 #define BUSY_ROUND_NS (250 * PTA_MILLISECOND)
 #define IDLE_ROUND_NS PTA_SECOND
 /* Where threads can only be found by looking, rounds come this many times as often. */
 #define POLLING_FACTOR 4
+/* Between the rounds of a calm host, a glance checks this often that the timers account for its CPU
+ * time. One thread's timer is never behind by as much as the tolerance. */
+#define BUSY_GLANCE_NS (100 * PTA_MILLISECOND)
+#define IDLE_GLANCE_NS (IDLE_ROUND_NS / POLLING_FACTOR)
+#define UNTIMED_TOLERANCE_NS ((int64_t)(25 * PTA_MILLISECOND))
 #define SLICE_NS (900 * PTA_MILLISECOND)
 /* The clocks of the process and of our threads aren't read at one instant. */
 #define CLOCK_NOISE_NS (50 * PTA_MICROSECOND)
 /* While the host is idle, our own time is published in pieces of this size. */
 #define AGENT_NEWS_NS (5 * PTA_MILLISECOND)
-/* Rereading the mappings takes at most one part in this many of a core. */
-#define MAPPINGS_THRIFT 1000
 /* Intel PT is published to slow a thread by 2 to 10%: one part in this many. */
 #define TRACE_SLOWDOWN 20
 
@@ -27,24 +29,6 @@ static void charge_host_cost(struct pta_core *core, uint64_t ns)
 {
     core->store.current.totals[PTA_TOTAL_HOST_COST_NS] += ns;
     pta_budget_spend(&core->budget, pta_now_ns(), ns);
-}
-
-/* Returns whether it read them. */
-static bool follow_mappings(struct pta_core *core, const struct pta_batch *batch)
-{
-    uint64_t since = batch->mappings_missed_since;
-    if (!since && core->state.needs_polling && (batch->first || core->watches.count) &&
-        (pta_now_ns() >= core->next_mappings_ns || pta_store_lacks_mapping(&core->store, batch)))
-        since = core->mappings_read_tsc;
-    if (!since)
-        return false;
-    uint64_t cpu = pta_clock_ns(CLOCK_THREAD_CPUTIME_ID);
-    bool is_first = !core->mappings_read_tsc;
-    core->mappings_read_tsc = pta_now_tsc();
-    pta_space_map_self(core->store.space, is_first ? 0 : since, core->link->is_core_code);
-    cpu = pta_clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu;
-    core->next_mappings_ns = pta_now_ns() + (is_first ? 0 : cpu * MAPPINGS_THRIFT);
-    return true;
 }
 
 /* In a family, the serving process's captures count from 1, and the others' from a million times
@@ -127,24 +111,62 @@ static uint64_t steer(struct pta_core *core)
     return pta_capture_steer(&core->capture, &allowance);
 }
 
-void pta_core_round(struct pta_core *core)
+/* Waking costs more than many samples do, so where nothing needs a quick reaction, one round a
+ * second does all the looking. */
+static bool is_calm(const struct pta_core *core)
+{
+    return core->state.is_calm && core->state.source != PTA_SOURCE_INTEL_PT &&
+           !core->watches.count && pta_budget_is_easy(&core->budget);
+}
+
+static void plan_glance(struct pta_core *core, uint64_t now)
+{
+    uint64_t pause = core->tempo.host_is_busy ? BUSY_GLANCE_NS : IDLE_GLANCE_NS;
+    core->next_wake_ns = core->tempo.round_ns;
+    if (core->tempo.is_calm && core->state.needs_polling &&
+        now + pause * 5 / 4 < core->next_wake_ns)
+        core->next_wake_ns = now + pause;
+}
+
+static void plan_round(struct pta_core *core, uint64_t now)
+{
+    struct pta_tempo *tempo = &core->tempo;
+    uint64_t pause = tempo->host_is_busy ? BUSY_ROUND_NS : IDLE_ROUND_NS;
+    uint64_t due = now + pause / (core->state.needs_polling ? POLLING_FACTOR : 1);
+    tempo->is_calm = is_calm(core);
+    if (tempo->is_calm)
+        due = (core->has_news ? core->sliced_ns : now) + IDLE_ROUND_NS;
+    tempo->round_ns = pta_min(due, steer(core));
+    plan_glance(core, now);
+}
+
+/* Without `look`, it only takes in what is waiting. */
+static void run_round(struct pta_core *core, bool look)
 {
     pta_core_pay(core);
     bool host_ran = pta_ledger_read_host(&core->ledger, core->link) > CLOCK_NOISE_NS;
+    core->tempo.host_is_busy = host_ran;
+    core->tempo.ran_unseen |= host_ran;
+    if (look && core->state.needs_polling)
+        core->tempo.untimed_ns = pta_capture_untimed_ns(&core->capture);
     pta_watches_read_mail(&core->watches, &core->link->mailbox);
     pta_watches_collect(&core->watches);
     struct pta_batch batch;
-    pta_capture_take(&core->capture, host_ran, &batch, &core->state);
+    pta_capture_take(&core->capture, look && core->tempo.ran_unseen, &batch, &core->state);
     struct pta_report *current = &core->store.current;
     core->has_news |= host_ran || batch.first;
     /* A slice doesn't stretch back over idle time, or it would seem to be older than it is. */
     if (!core->has_news)
         current->from_tsc = core->state.tsc;
 
-    bool has_code = follow_mappings(core, &batch);
+    bool has_code = pta_core_follow_mappings(core, &batch, look);
     if (take_in(core, &batch) || has_code)
         pta_watches_follow_code(&core->watches);
-    batch.totals[PTA_TOTAL_HOST_COST_NS] += pta_counters_round(&core->counters, host_ran);
+    if (look) {
+        batch.totals[PTA_TOTAL_HOST_COST_NS] +=
+            pta_counters_round(&core->counters, core->tempo.ran_unseen);
+        core->tempo.ran_unseen = false;
+    }
     for (size_t i = 0; i < PTA_TOTAL_COUNT; i++)
         current->totals[i] += batch.totals[i];
     uint64_t now = pta_now_ns();
@@ -154,69 +176,29 @@ void pta_core_round(struct pta_core *core)
     follow_load(core, now);
     note_origin(core);
 
-    uint64_t pause = host_ran ? BUSY_ROUND_NS : IDLE_ROUND_NS;
-    pause /= core->state.needs_polling ? POLLING_FACTOR : 1;
-    core->next_round_ns = pta_min(now + pause, steer(core));
-    if (now - core->sliced_ns >= SLICE_NS &&
+    if (look && now - core->sliced_ns >= SLICE_NS &&
         (core->has_news || core->ledger.agent_ns - core->ledger.agent_booked_ns > AGENT_NEWS_NS))
         pta_core_slice(core);
+    plan_round(core, now);
 }
 
-static void read_memory(struct pta_core *core)
+void pta_core_round(struct pta_core *core)
 {
-    static const struct pta_metric memory = {
-        "ptagent_memory_bytes",
-        "Memory held by the agent: its heap, and kernel rings",
-        PTA_GAUGE,
-        { "kind" }
-    };
-    struct pta_heap_usage heap = { 0 };
-    if (core->link->heap_usage)
-        core->link->heap_usage(&heap);
-    if (heap.refusals != core->refusals || heap.resident_bytes > heap.limit_bytes / 8 * 7)
-        pta_store_shed(&core->store);
-    core->store.current.totals[PTA_TOTAL_FAILED_ALLOCATIONS] += heap.refusals - core->refusals;
-    core->refusals = heap.refusals;
-    pta_readings_add(&core->readings, &memory, PTA_LABELS("heap"), (double)heap.resident_bytes);
-    pta_readings_add(&core->readings, &memory, PTA_LABELS("rings"), (double)core->state.ring_bytes);
+    run_round(core, true);
 }
 
-static void read_threads(struct pta_core *core)
+void pta_core_wake(struct pta_core *core, bool was_rung)
 {
-    static const struct pta_metric threads = {
-        "ptagent_threads", "Threads of the profiled program", PTA_GAUGE, { "state" }
-    };
-    const struct pta_capture_state *state = &core->state;
-    pta_readings_add(&core->readings, &threads, PTA_LABELS("sampled"),
-                     (double)(state->threads - state->unsampled_threads));
-    pta_readings_add(&core->readings, &threads, PTA_LABELS("unsampled"),
-                     (double)state->unsampled_threads);
-}
-
-void pta_core_slice(struct pta_core *core)
-{
-    /* Publishing may ask for fresh data in turn. */
-    if (core->is_slicing)
-        return;
-    core->is_slicing = true;
-    struct pta_store *store = &core->store;
-    pta_store_collect(store);
-    pta_ledger_book(&core->ledger, store, core->state.sees_kernel);
-    read_memory(core);
-    read_threads(core);
-    pta_counters_publish(&core->counters, &core->readings);
-    store->current.origin = core->origin;
-    store->current.to_tsc = core->state.tsc;
-    store->current.from_tsc = pta_min(store->current.from_tsc, core->state.tsc - 1);
-    const struct pta_report *slice = pta_history_add(&store->history, &store->current);
-    store->current.from_tsc = core->state.tsc;
-    core->has_news = false;
-    core->sliced_ns = pta_now_ns();
-
-    pta_family_publish(core->family, slice, &core->readings);
-    pta_readings_clear(&core->readings);
-    pta_store_fit(store, pta_captures_oldest_tsc(&core->watches.captures));
-    core->is_slicing = false;
+    uint64_t now = pta_now_ns();
+    const struct pta_tempo *tempo = &core->tempo;
+    if (!tempo->is_calm || now >= tempo->round_ns ||
+        (core->state.needs_polling &&
+         pta_capture_untimed_ns(&core->capture) - tempo->untimed_ns > UNTIMED_TOLERANCE_NS))
+        run_round(core, true);
+    else if (was_rung)
+        run_round(core, now - core->sliced_ns >= SLICE_NS);
+    else
+        plan_glance(core, now);
 }
 
 void pta_core_refresh(struct pta_core *core)
@@ -225,10 +207,4 @@ void pta_core_refresh(struct pta_core *core)
         pta_core_round(core);
         pta_core_slice(core);
     }
-}
-
-void pta_core_read_mappings(struct pta_core *core)
-{
-    pta_core_round(core);
-    follow_mappings(core, &(struct pta_batch){ .mappings_missed_since = core->state.tsc });
 }

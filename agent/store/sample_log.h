@@ -16,7 +16,7 @@ struct pta_logged_sample {
 
 /* Empty with `limit` set. */
 struct pta_sample_log {
-    struct pta_sample_block *oldest, *newest;
+    struct pta_sample_block *oldest, *newest, *spare;
     size_t bytes, limit;
 };
 

@@ -192,6 +192,11 @@ uint64_t pta_timer_drain(struct pta_timer *timer, pta_timer_sink *sink, void *co
     return atomic_exchange(&timer->slots->lost, 0);
 }
 
+uint64_t pta_timer_sampled_ns(const struct pta_timer *timer)
+{
+    return timer->slots->sampled_ns;
+}
+
 void pta_timer_close(struct pta_timer *timer)
 {
     if (!timer)

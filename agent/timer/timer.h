@@ -30,4 +30,6 @@ void pta_timer_set_rate(struct pta_timer *timer, uint32_t rate);
 /* Hands over the waiting samples, oldest first, and returns how many were lost since the last
  * drain for want of room. */
 uint64_t pta_timer_drain(struct pta_timer *timer, pta_timer_sink *sink, void *context);
+/* The weight of all samples so far, drained or not. */
+uint64_t pta_timer_sampled_ns(const struct pta_timer *timer);
 void pta_timer_close(struct pta_timer *timer); /* accepts NULL */

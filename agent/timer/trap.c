@@ -107,6 +107,7 @@ IN_HANDLER static void take_sample(struct pta_slots *slots, const siginfo_t *sig
     }
     slot->tid = signal->si_value.sival_int;
     slot->cpu_ns = slots->period_ns * ((uint64_t)signal->si_overrun + 1);
+    slots->sampled_ns += slot->cpu_ns;
     slot->snapshot.tsc = __builtin_ia32_rdtsc();
     for (size_t i = 0; i < PTA_REGISTER_COUNT; i++)
         slot->snapshot.registers[i] = (uint64_t)context->uc_mcontext.gregs[places[i]];

@@ -30,7 +30,7 @@ struct pta_slot {
 };
 
 struct pta_slots {
-    _Atomic uint64_t period_ns, lost;
+    _Atomic uint64_t period_ns, sampled_ns, lost;
     _Atomic uint32_t *bell;
     int pid;
     bool may_read_memory; /* with process_vm_readv; if not, coroutines' stacks are cut short */
