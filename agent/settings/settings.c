@@ -15,6 +15,15 @@ static bool is_auto(const char *text)
     return strcasecmp(text, "auto") == 0;
 }
 
+/* Docker's env files keep the quotes that a shell would remove, and Prometheus quotes labels. */
+static const char *unquote(const char *text, size_t *length)
+{
+    if (*length < 2 || (*text != '"' && *text != '\'') || text[*length - 1] != *text)
+        return text;
+    *length -= 2;
+    return text + 1;
+}
+
 static bool parse_listen(const char *text, void *field, size_t size)
 {
     (void)size;
@@ -52,7 +61,9 @@ static bool parse_budget(const char *text, void *field, size_t size)
 {
     double *share = field;
     (void)size;
-    return pta_parse_share(text, share) && *share >= 0.001 && *share <= 1;
+    /* A bare 1 or 0.5 may mean per cent, and a hundred times that would harm the host. */
+    return pta_parse_share(text, share) && *share >= 0.001 && *share <= 1 &&
+           (strchr(text, '%') || *share < 0.1);
 }
 
 static bool parse_memory(const char *text, void *field, size_t size)
@@ -123,6 +134,14 @@ static bool parse_paths(const char *text, void *field, size_t size)
     return true;
 }
 
+static bool has_label(const char *labels, const char *name, size_t length)
+{
+    for (; *labels; labels += strcspn(labels, ","), labels += *labels == ',')
+        if (strncmp(labels, name, length) == 0 && labels[length] == '=')
+            return true;
+    return false;
+}
+
 /* Stored as name=value,name=value with no spaces around either. */
 static bool parse_labels(const char *text, void *field, size_t size)
 {
@@ -133,14 +152,16 @@ static bool parse_labels(const char *text, void *field, size_t size)
     while (*(text += strspn(text, ", "))) {
         size_t name = strspn(text, letters);
         const char *value = text + name + strspn(text + name, " ");
-        if (!name || (*text >= '0' && *text <= '9') || strncmp(text, "__", 2) == 0 || *value != '=')
+        if (!name || (*text >= '0' && *text <= '9') || strncmp(text, "__", 2) == 0 ||
+            *value != '=' || has_label(labels, text, name))
             return false;
         value += 1 + strspn(value + 1, " ");
         size_t length = strcspn(value, ","), kept = length;
         while (kept && value[kept - 1] == ' ')
             kept--;
+        const char *bare = unquote(value, &kept);
         used += (size_t)snprintf(labels + used, size - used, "%s%.*s=%.*s", used ? "," : "",
-                                 (int)name, text, (int)kept, value);
+                                 (int)name, text, (int)kept, bare);
         if (used >= size)
             return false;
         text = value + length;
@@ -179,7 +200,8 @@ const struct pta_option pta_options[] = {
     { "PTAGENT_OUTPUT", "output", "", "a path",
       "File to write at exit, in the format of its ending; %p is the process ID", parse_path,
       FIELD(output) },
-    { "PTAGENT_LABELS", "labels", "", "name=value, with commas",
+    { "PTAGENT_LABELS", "labels", "",
+      "name=value, with commas; each name once, of letters, digits and _",
       "Labels for profiles and the info metric", parse_labels, FIELD(labels) },
     { "PTAGENT_DEBUG_DIR", "debug-dir", "", "folders, with colons",
       "Where to look for debug files before /usr/lib/debug", parse_paths, FIELD(debug_dir) },
@@ -212,12 +234,7 @@ int pta_settings_set(struct pta_settings *settings, const struct pta_option *opt
                      const char *text, struct pta_error *error)
 {
     size_t length;
-    text = pta_trim(text, &length);
-    /* Docker's env files keep the quotes that a shell would remove. */
-    if (length >= 2 && (*text == '"' || *text == '\'') && text[length - 1] == *text) {
-        text++;
-        length -= 2;
-    }
+    text = unquote(pta_trim(text, &length), &length);
     char trimmed[PTA_PATH_SIZE];
     _Alignas(max_align_t) char field[PTA_PATH_SIZE] = { 0 };
     snprintf(trimmed, sizeof trimmed, "%.*s", (int)length, text);

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "agent/settings/settings.h"
+#include "agent/settings/watch_list.h"
 #include "decode/base/util.h"
 
 static int load(struct pta_settings *settings, const char *entry, struct pta_error *error)
@@ -39,6 +40,8 @@ static void spellings_of_one_setting_are_equal(void **state)
         { "PTAGENT_RATE=1000", "PTAGENT_RATE=1 kHz" },
         { "PTAGENT_TSC=0", "PTAGENT_TSC=False" },
         { "PTAGENT_LABELS=env=prod,zone=a b", "PTAGENT_LABELS=env = prod , zone=a b," },
+        { "PTAGENT_LABELS=env=prod,e=1", "PTAGENT_LABELS=env=\"prod\", e='1'" },
+        { "PTAGENT_CPU_BUDGET=2%", "PTAGENT_CPU_BUDGET=0.02" },
         { "PTAGENT_DEBUG_DIR=/a:/b", "PTAGENT_DEBUG_DIR=:/a::/b:" },
     };
     for (size_t i = 0; i < PTA_COUNT(pairs); i++) {
@@ -64,6 +67,11 @@ static void a_wrong_setting_is_named_with_its_remedy(void **state)
         { "PTAGENT_BUFFER=3M", "power of two" },
         { "PTAGENT_BUFFER=32M", "PTAGENT_MEMORY" },
         { "PTAGENT_CPU_BUDGET=2", "%" },
+        { "PTAGENT_CPU_BUDGET=1", "%" },
+        { "PTAGENT_CPU_BUDGET=0.5", "%" },
+        { "PTAGENT_WATCH=a>5ms;b>1s", "commas" },
+        { "PTAGENT_WATCH=a>slow", "DURATION" },
+        { "PTAGENT_LABELS=a=1,b=2,a=3", "once" },
         { "PTAGENT_LABELS=a\nb", "name=value" },
     };
     for (size_t i = 0; i < PTA_COUNT(cases); i++) {
@@ -76,12 +84,27 @@ static void a_wrong_setting_is_named_with_its_remedy(void **state)
     }
 }
 
+static void watches_keep_the_marks_that_belong_to_names(void **state)
+{
+    (void)state;
+    static const char *const names[] = { "a", "f<int, g<b>>", "T::operator>",
+                                         "<fn() -> u8>::call" };
+    const char *list = "a >= 5ms, f<int, g<b>>=5ms, T::operator>>5ms, <fn() -> u8>::call:5 MS";
+    struct pta_watch_request request;
+    for (size_t i = 0; i < PTA_COUNT(names); i++) {
+        assert_int_equal(pta_watch_list_next(&list, &request), 1);
+        assert_string_equal(request.name, names[i]);
+        assert_int_equal(request.threshold_ns, 5 * PTA_MILLISECOND);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(defaults_are_local_and_small),
         cmocka_unit_test(spellings_of_one_setting_are_equal),
         cmocka_unit_test(a_wrong_setting_is_named_with_its_remedy),
+        cmocka_unit_test(watches_keep_the_marks_that_belong_to_names),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
