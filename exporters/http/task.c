@@ -6,14 +6,12 @@
 
 #include "decode/base/now.h"
 #include "exporters/base/text.h"
+#include "exporters/scrapers.h"
 
 #define CHUNK_SIZE (128 * PTA_KIB)
 #define SLICE_NS (2 * PTA_MILLISECOND)
 /* A job can't be taken back, so a long wait looks this often whether its client is still there. */
 #define NAP_NS (2 * PTA_SECOND)
-/* Pyroscope refuses more than 16,000 samples or 4 MiB; a frame takes up to three bytes. */
-#define SCRAPED_STACKS 15000
-#define SCRAPED_FRAMES 500000
 
 static void finish(struct pta_task *task)
 {
@@ -99,21 +97,13 @@ static bool call(struct pta_task *task)
     return false;
 }
 
-static bool suits_scrapers(const struct pta_report *report)
-{
-    size_t count = pta_report_stack_count(report), frames = 0;
-    for (size_t i = 0; i < count; i++)
-        frames += pta_report_stack(report, i).depth;
-    return count <= SCRAPED_STACKS && frames <= SCRAPED_FRAMES;
-}
-
 static bool open_writer(struct pta_task *task)
 {
     const struct pta_ask *ask = &task->ask;
     struct pta_gathered *data = &task->data;
     int result = pta_gather(data, task->backend, ask->format, &ask->query, &task->error);
-    while (result == 0 && task->route->kind == PTA_ROUTE_COMING && !suits_scrapers(&data->report))
-        result = pta_report_coarsen(&data->report);
+    if (result == 0 && task->route->kind == PTA_ROUTE_COMING)
+        result = pta_fit_for_scrapers(&data->report);
     task->stage = PTA_TASK_GATHERING;
     if (result < 0)
         return result == -EAGAIN || give_up(task, result);

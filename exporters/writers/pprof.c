@@ -16,10 +16,10 @@
 
 typedef Pta__Pprof__Profile profile;
 
-enum image_flag {
-    USED = 1,
-    HAS_UNNAMED = 2,
-    HAS_LINES = 4,
+/* By the catalog's number. */
+struct image {
+    uint32_t mapping; /* its id */
+    bool has_unnamed, has_lines;
 };
 
 struct pprof_writer {
@@ -28,8 +28,9 @@ struct pprof_writer {
     struct pta_buffer plain, text;
     struct pta_pool strings, functions, inlined;
     struct pta_map locations; /* by frame, or by 1 << 32 | a run in `inlined` */
-    uint8_t *images;          /* enum image_flag */
+    struct image *images;
     size_t image_count, lines_written;
+    uint32_t mapping_count;
     Pta__Pprof__Label labels[MAX_LABELS + 1]; /* the last in use is the thread's */
     size_t label_count;
 };
@@ -98,26 +99,24 @@ static void write_location(struct pprof_writer *writer, uint64_t id, const uint3
 {
     const struct pta_catalog *catalog = catalog_of(writer);
     Pta__Pprof__Line lines[MAX_LINES], *line_list[MAX_LINES];
-    uint8_t flags = USED;
+    const struct pta_frame *outer = pta_catalog_frame(catalog, frames[0]);
+    struct image *image = &writer->images[outer->image < writer->image_count ? outer->image : 0];
     for (uint32_t i = 0; i < count; i++) {
         const struct pta_frame *frame = pta_catalog_frame(catalog, frames[count - 1 - i]);
         lines[i] = (Pta__Pprof__Line)PTA__PPROF__LINE__INIT;
         lines[i].function_id = function_of(writer, frame);
         lines[i].line = frame->line;
         line_list[i] = &lines[i];
-        if (!frame->function || pta_catalog_function(catalog, frame->function)->unnamed)
-            flags |= HAS_UNNAMED;
-        if (frame->line)
-            flags |= HAS_LINES;
+        image->has_unnamed |=
+            !frame->function || pta_catalog_function(catalog, frame->function)->unnamed;
+        image->has_lines |= frame->line != 0;
     }
-    const struct pta_frame *outer = pta_catalog_frame(catalog, frames[0]);
     Pta__Pprof__Location location = PTA__PPROF__LOCATION__INIT, *list = &location;
     location.id = id;
     location.address = outer->address;
-    location.mapping_id = outer->image < writer->image_count ? outer->image : 0;
+    location.mapping_id = image->mapping;
     location.n_line = count;
     location.line = line_list;
-    writer->images[location.mapping_id] |= flags;
     profile piece = PTA__PPROF__PROFILE__INIT;
     piece.n_location = 1;
     piece.location = &list;
@@ -182,12 +181,15 @@ static void write_head(struct pprof_writer *writer)
     enum pta_weight weight = pta_weight_of(&report->origin);
     string_of(writer, "");
     struct pta_label label;
+    bool has_own_thread = false;
     for (const char *rest = report->origin.labels;
          writer->label_count < MAX_LABELS && pta_next_label(&rest, &label);) {
         set_label(writer, label.name, label.value);
         writer->label_count += label.value[0] != '\0';
+        has_own_thread |= strcmp(label.name, "thread") == 0;
     }
-    set_label(writer, "thread", "");
+    /* Collectors keep only one label of a name. */
+    set_label(writer, has_own_thread ? "thread_name" : "thread", "");
 
     Pta__Pprof__ValueType count = PTA__PPROF__VALUE_TYPE__INIT, time = count;
     count.type = string_of(writer, weight == PTA_WEIGHT_CPU ? "samples" : "calls");
@@ -213,24 +215,31 @@ static void write_mapping(struct pprof_writer *writer, uint32_t id)
     const struct pta_catalog *catalog = catalog_of(writer);
     const struct pta_image *image = pta_catalog_image(catalog, id);
     Pta__Pprof__Mapping mapping = PTA__PPROF__MAPPING__INIT, *list = &mapping;
-    mapping.id = id;
+    mapping.id = writer->images[id].mapping;
     mapping.memory_start = image->start;
     mapping.memory_limit = image->end;
     mapping.file_offset = image->file_offset;
     mapping.filename = string_of(writer, pta_catalog_text(catalog, image->path));
     mapping.build_id = string_of(writer, pta_catalog_text(catalog, image->build_id));
     /* pprof looks for names itself only where none of these is set. */
-    mapping.has_functions = !(writer->images[id] & HAS_UNNAMED);
+    mapping.has_functions = !writer->images[id].has_unnamed;
     mapping.has_filenames = mapping.has_line_numbers = mapping.has_inline_frames =
-        mapping.has_functions && writer->images[id] & HAS_LINES;
+        mapping.has_functions && writer->images[id].has_lines;
     profile piece = PTA__PPROF__PROFILE__INIT;
     piece.n_mapping = 1;
     piece.mapping = &list;
     emit(writer, &piece);
 }
 
-/* The profiled program comes first, and in a family the programs before their libraries. */
-static void write_mappings(struct pprof_writer *writer)
+static void number_mapping(struct pprof_writer *writer, uint32_t id)
+{
+    writer->images[id].mapping = ++writer->mapping_count;
+}
+
+/* The profiled program comes first, and in a family the programs before their libraries. Parca
+ * refuses a profile unless the ids count up in the order of the list. */
+static void each_mapping(struct pprof_writer *writer,
+                         void (*visit)(struct pprof_writer *writer, uint32_t id))
 {
     const struct pta_catalog *catalog = catalog_of(writer);
     const char *build_id = writer->base.input.report->origin.build_id;
@@ -238,8 +247,8 @@ static void write_mappings(struct pprof_writer *writer)
         for (uint32_t id = 1; id < writer->image_count; id++) {
             const struct pta_image *image = pta_catalog_image(catalog, id);
             bool is_own = strcmp(pta_catalog_text(catalog, image->build_id), build_id) == 0;
-            if (rank == (image->is_main ? 1 + is_own : 0) && (writer->images[id] || rank == 2))
-                write_mapping(writer, id);
+            if (rank == (image->is_main ? 1 + is_own : 0))
+                visit(writer, id);
         }
     }
 }
@@ -250,8 +259,9 @@ static int step(struct pta_writer *base, struct pta_buffer *out)
     const struct pta_report *report = base->input.report;
     if (!base->steps) {
         writer->image_count = report->catalog->images.items.count + 1;
-        if (!(writer->images = calloc(writer->image_count, 1)))
+        if (!(writer->images = calloc(writer->image_count, sizeof *writer->images)))
             return -ENOMEM;
+        each_mapping(writer, number_mapping);
         write_head(writer);
     }
     size_t count = pta_report_stack_count(report);
@@ -262,7 +272,7 @@ static int step(struct pta_writer *base, struct pta_buffer *out)
     }
     bool is_last = writer->lines_written == count;
     if (is_last)
-        write_mappings(writer);
+        each_mapping(writer, write_mapping);
     pta_gzip_add(&writer->gzip, &writer->plain, is_last, out);
     return !is_last;
 }
