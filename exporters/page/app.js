@@ -94,7 +94,9 @@ async function update(isRoutine = true) {
   const [number, started] = [++updateCount, performance.now()];
   let failure = null;
   try {
-    showStatus(await source.status());
+    const status = await source.status();
+    if (number !== updateCount && isRoutine) return;
+    showStatus(status);
     if (errorIsFromUpdate) showError(null);
     await views[viewName].load(isRoutine);
   } catch (error) {

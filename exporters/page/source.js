@@ -41,7 +41,22 @@ async function request(path, parameters = {}, method = "GET") {
   throw new Refusal(answer.status, body.error ?? `HTTP status ${answer.status}`, body.remedy);
 }
 
-const requestJson = async (...words) => (await request(...words)).json();
+// A click is lost if its element is replaced while the button is down, so answers wait for it.
+let clickEnded = null;
+addEventListener("pointerdown", ({ target }) => {
+  if (target.matches("select")) return; // its list takes the button's release
+  clickEnded = new Promise((resolve) => {
+    for (const end of ["pointerup", "pointercancel", "contextmenu", "keydown", "blur"])
+      addEventListener(end, () => setTimeout(resolve), { once: true });
+  });
+});
+
+async function requestJson(...words) {
+  const answer = await (await request(...words)).json();
+  await clickEnded;
+  return answer;
+}
+
 const chosenSpan = () => ({ seconds: $("span").value });
 
 const source = isOffline

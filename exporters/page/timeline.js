@@ -16,6 +16,7 @@ const timeline = (() => {
   let samplePeriod = 0;
   let drag = null;
   let isScheduled = false;
+  let loadCount = 0;
 
   const plotWidth = () => Math.max(scroller.clientWidth - GUTTER, 1);
   const timeAt = (x) => view.start + ((x - GUTTER) / plotWidth()) * (view.end - view.start);
@@ -265,9 +266,11 @@ const timeline = (() => {
   async function load(isUpdate) {
     if (data && isUpdate) return;
     $("timeline-summary").textContent = "Loading…";
+    const number = ++loadCount;
     const trace = await source
       .trace(...asked())
-      .finally(() => ($("timeline-summary").textContent = ""));
+      .finally(() => number === loadCount && ($("timeline-summary").textContent = ""));
+    if (number !== loadCount) return;
     data = rowsOf(trace);
     samplePeriod = trace.trigger ? 0 : trace.sample_period_ns; // a watch samples faster
     windows = windowsOf(data.rows);
@@ -294,6 +297,7 @@ const timeline = (() => {
   function open(newPath) {
     path = newPath;
     data = null;
+    loadCount++; // what is still on its way is no longer wanted
     showView("timeline");
   }
 

@@ -1,11 +1,13 @@
 """The formats and routes of a live agent, judged by the programs that people read them with."""
 
+import contextlib
 import gzip
 import http.client
 import json
 import re
 import socket
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from xml.etree import ElementTree
 
@@ -50,10 +52,17 @@ def cumulative_share(top, function):
     return float(re.findall(r"(-?[\d.]+)%", line)[2])
 
 
+def assert_major_is_three_times_minor(top):
+    """With 400 samples, these bounds are over five standard deviations away."""
+    major, minor = (cumulative_share(top, name) for name in ("major", "minor"))
+    assert 0.63 < major / (major + minor) < 0.87
+
+
 def test_prometheus_scrapes_and_finds_the_hottest_function(start, tmp_path):
     host = start([PROGRAMS / "split"], rate=500, labels="team=a b,source=x").ready()
     with prometheus([host], tmp_path) as query:
-        hottest = "topk(1, rate(ptagent_function_cpu_seconds_total[20s]) > 0.05)"
+        cpu = "ptagent_function_cpu_seconds_total"
+        hottest = f"topk(1, {cpu} > 0.5) and rate({cpu}[20s]) > 0"
         assert wait_for(lambda: query(hottest), "a rate")[0]["metric"]["function"] in (
             "spin",
             "next",
@@ -87,18 +96,27 @@ def test_pprof_fetches_from_the_live_url(start, pprof, tmp_path):
     token = tmp_path / "token"
     token.write_text("secret\n")
     command = [PROGRAMS / "split", "busy"]
-    host = start(command, rate=999, labels="service=cart", scrape_token_file=token).ready()
-    top = pprof("-top", f"http://:secret@127.0.0.1:{host.port}/debug/pprof/profile?seconds=2")
+    settings = {"labels": "service=cart", "scrape_token_file": token}
+    host = start(command, rate=999, cpu_budget="50%", **settings).ready()
+    url = f"http://:secret@127.0.0.1:{host.port}/debug/pprof/profile?seconds=1"
+
+    def has_enough_samples():
+        pprof("-top", url)
+        counted = pprof("-top", "-sample_index=samples", *tmp_path.glob("*.pb.gz"))
+        return int(re.search(r"of (\d+) total", counted)[1]) >= 400
+
+    wait_for(has_enough_samples, "samples")
+    saved = list(tmp_path.glob("*.pb.gz"))
+    top = pprof("-top", *saved)
     assert "File: split" in top and "Type: cpu" in top and re.search(r"Build ID: [0-9a-f]{40}", top)
-    assert 60 < cumulative_share(top, "major") < 90
-    (saved,) = tmp_path.glob("*.pb.gz")
-    tags = pprof("-tags", saved)
+    assert_major_is_three_times_minor(top)
+    tags = pprof("-tags", *saved)
     assert "cart" in tags and "busy" in tags
-    assert re.search(r"spin \S*split\.c:\d+", pprof("-top", "-lines", saved))
+    assert re.search(r"spin \S*split\.c:\d+", pprof("-top", "-lines", *saved))
 
 
 def test_profiles_back_to_back_and_at_once_add_up(start, pprof, tmp_path):
-    host = sampled(start([PROGRAMS / "split"], rate=999), 10)
+    host = sampled(start([PROGRAMS / "split"], rate=999, cpu_budget="50%"), 10)
 
     def cpu_ns():
         return sum(row["cpu_self_ns"] for row in host.json("/functions")["functions"])
@@ -109,13 +127,15 @@ def test_profiles_back_to_back_and_at_once_add_up(start, pprof, tmp_path):
             file.write_bytes(host.get("/debug/pprof/profile?seconds=0.7"))
         return files
 
-    before = cpu_ns()
+    began, before = time.monotonic_ns(), cpu_ns()
     with ThreadPoolExecutor() as pool:
         series = list(pool.map(scrape, "ab"))
     spent = cpu_ns() - before
+    # Between the profiles, the program's thread and the agent's may each have used a core.
+    missed = 2 * (time.monotonic_ns() - began - 3 * 0.7e9) + 0.1e9
     for files in series:
         total = int(re.search(r"of (\d+)ns total", pprof("-top", "-unit=ns", *files))[1])
-        assert 0.5 * spent < total <= spent
+        assert max(spent - missed, 0) < total <= spent
 
 
 def test_two_deploys_compare(start, pprof, tmp_path):
@@ -133,11 +153,11 @@ def test_a_stripped_programs_profile_is_named_later(start, pprof, tmp_path):
     stripped, debug, profile = tmp_path / "shop", tmp_path / "kept-elsewhere", tmp_path / "profile"
     run(tool("objcopy"), "--only-keep-debug", PROGRAMS / "split", debug)
     run(tool("strip"), "-o", stripped, PROGRAMS / "split")
-    host = sampled(start([stripped], rate=999), 300)
+    host = sampled(start([stripped], rate=999, cpu_budget="50%"), 400)
     profile.write_bytes(host.get("/profile?format=pprof"))
     host.close()
     assert "major" not in pprof("-top", profile)
-    assert 60 < cumulative_share(pprof("-top", debug, profile), "major") < 90
+    assert_major_is_three_times_minor(pprof("-top", debug, profile))
 
 
 def test_totals_agree_across_formats(pprof, synthetic):
@@ -201,7 +221,8 @@ def test_metrics_answer_among_idle_slow_vanishing_and_oversized_clients(start):
     clients = []
     for number in range(420):
         clients.append(socket.create_connection(("127.0.0.1", host.port)))
-        clients[-1].sendall(requests[number % len(requests)])
+        with contextlib.suppress(ConnectionError):  # it was refused before it had finished
+            clients[-1].sendall(requests[number % len(requests)])
         if number % 3 == 0:
             clients.pop().close()
         if number % 60 == 0:

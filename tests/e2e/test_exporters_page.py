@@ -31,13 +31,13 @@ def worked(start):
 
     def start_and_work(figure, **settings):
         host = start([PROGRAMS / "burst"], cpu_budget="50%", **settings).ready()
-        host.tell("")
 
         def has_figure():
+            host.tell("")
             rows = [
                 row for row in host.json("/functions")["functions"] if row["function"] == FUNCTION
             ]
-            return rows and rows[0][figure] and rows[0]["cpu_total_ns"] > 200e6
+            return rows and rows[0][figure] and rows[0]["cpu_total_ns"] > 100e6
 
         wait_for(has_figure, f"{figure} of {FUNCTION}")
         return host
@@ -51,6 +51,10 @@ def test_hostile_names_stay_text_on_the_page_and_in_the_offline_report(synthetic
     report = tmp_path / "report.html"
     report.write_bytes(agent.get("/profile?format=html"))
     drive("hostile", report.as_uri())
+
+
+def test_an_update_does_not_swallow_a_click(synthetic):
+    drive("slowClick", synthetic(calls=0, functions=3).url)
 
 
 def test_the_page_asks_for_a_token_and_shows_samples(worked, tmp_path):

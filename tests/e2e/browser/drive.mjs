@@ -10,18 +10,20 @@ const shows = (page, selector, hasText) => page.locator(selector, { hasText }).f
 const visibleSpan = async (page) =>
   Number(await page.locator("canvas[data-span]").getAttribute("data-span"));
 
+// The frame is found by searching, since it may be too narrow to show its name.
 async function useFlameGraph(page, name) {
-  const frame = page.locator(".frame", { hasText: name }).first();
-  await frame.waitFor();
+  await page.locator(".frame").first().waitFor();
   await photograph(page, `${scenario}-flame`);
   await page.keyboard.press("/");
   await page.keyboard.type(name.toUpperCase());
-  await shows(page, ".frame.match", name);
   await shows(page, "#flame-summary", "matching");
-  await page.fill("#search", "");
-  await frame.click();
+  await page.locator(".frame.match").first().hover();
+  await shows(page, "#tip", name);
+  await page.locator(".frame.match").first().click();
   await page.locator("#flame-reset").waitFor();
-  assert.equal(await frame.evaluate((element) => element.style.width), "100%");
+  await page.fill("#search", "");
+  await page.keyboard.press("Enter");
+  await shows(page, '.frame.current[style*="width: 100%"]', name);
   await page.keyboard.press("Escape");
   await page.keyboard.press("ArrowDown");
   await page.keyboard.press("Enter");
@@ -164,6 +166,16 @@ const scenarios = {
     process.kill(Number(words[1]));
     await shows(page, "#error", "The agent doesn't answer");
     await photograph(page, scenario);
+  },
+
+  async slowClick(page) {
+    await page.goto(url);
+    await page.locator(".frame", { hasText: "serve" }).hover();
+    await page.mouse.down();
+    await page.waitForResponse(/status|profile/);
+    await page.waitForTimeout(300); // for an update to do its harm
+    await page.mouse.up();
+    await page.locator("#flame-reset").waitFor();
   },
 
   // words: a trace, and a thread's name in it.
