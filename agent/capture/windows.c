@@ -12,8 +12,6 @@
 #define OPENING_COST ((int64_t)(64 * PTA_KIB))
 #define SHORTEST_TENURE_NS PTA_SECOND
 #define RETRY_NS (5 * PTA_SECOND)
-/* Long enough for a busy thread to fill a ring. */
-#define FRESH_WINDOW_NS (10 * PTA_MILLISECOND)
 
 int pta_windows_probe(struct pta_capture *capture, struct pta_error *error)
 {
@@ -200,7 +198,7 @@ uint64_t pta_capture_freshen(struct pta_capture *capture, pid_t tid, int64_t tra
         windows->credit = (int64_t)pta_min((uint64_t)trace_bytes, FRESH_BYTES);
         pta_windows_deal(capture);
     }
-    wait = windows->last_number != before ? FRESH_WINDOW_NS : wait;
+    wait = windows->last_number != before ? PTA_FRESH_WINDOW_NS : wait;
     pthread_mutex_unlock(&capture->lock);
     return wait;
 }

@@ -8,6 +8,9 @@
 #include "agent/capture/pt_ring.h"
 #include "agent/capture/threads.h"
 
+/* What a request waits for a new window: a busy thread fills a ring in half of it. */
+#define PTA_FRESH_WINDOW_NS (5 * PTA_MILLISECOND)
+
 struct pta_capture;
 
 struct pta_open_window {

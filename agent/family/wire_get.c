@@ -11,23 +11,9 @@
 /* A number that isn't valid reads as 0, and the failure sticks. */
 static uint64_t get_at_most(struct pta_reader *in, uint64_t highest)
 {
-    uint64_t number = 0;
-    for (unsigned shift = 0; shift < 64 && in->at < in->end; shift += 7) {
-        unsigned char byte = (unsigned char)*in->at++;
-        number |= (uint64_t)(byte & 0x7f) << shift;
-        if (byte >= 0x80)
-            continue;
-        if (number <= highest)
-            return number;
-        break;
-    }
-    in->failed = true;
-    return 0;
-}
-
-static uint64_t get_number(struct pta_reader *in)
-{
-    return get_at_most(in, UINT64_MAX);
+    uint64_t number = pta_reader_number(in);
+    in->failed |= number > highest;
+    return number > highest ? 0 : number;
 }
 
 static uint32_t get_small(struct pta_reader *in, uint32_t highest)
@@ -44,9 +30,9 @@ static uint32_t get_name(struct pta_wire_piece *piece, enum pta_wire_tag kind)
 static uint32_t get_image(struct pta_wire_piece *piece)
 {
     struct pta_image image = { 0 };
-    image.start = get_number(&piece->in);
-    image.end = get_number(&piece->in);
-    image.file_offset = get_number(&piece->in);
+    image.start = pta_reader_number(&piece->in);
+    image.end = pta_reader_number(&piece->in);
+    image.file_offset = pta_reader_number(&piece->in);
     image.path = get_name(piece, PTA_WIRE_TEXT);
     image.build_id = get_name(piece, PTA_WIRE_TEXT);
     image.is_main = get_small(&piece->in, 1);
@@ -63,7 +49,7 @@ static uint32_t get_function(struct pta_wire_piece *piece)
 static uint32_t get_frame(struct pta_wire_piece *piece)
 {
     struct pta_frame frame = { 0 };
-    frame.address = get_number(&piece->in);
+    frame.address = pta_reader_number(&piece->in);
     frame.function = get_name(piece, PTA_WIRE_FUNCTION);
     frame.image = get_name(piece, PTA_WIRE_IMAGE);
     frame.file = get_name(piece, PTA_WIRE_TEXT);
@@ -118,22 +104,22 @@ bool pta_wire_get_origin(struct pta_reader *in, struct pta_origin *origin)
     origin->has_calls = get_small(in, 1);
     origin->has_samples = get_small(in, 1);
     origin->has_call_time = get_small(in, 1);
-    origin->timebase.tsc_hz = get_number(in);
-    origin->timebase.tsc_start = get_number(in);
-    origin->timebase.start_unix_ns = get_number(in);
+    origin->timebase.tsc_hz = pta_reader_number(in);
+    origin->timebase.tsc_start = pta_reader_number(in);
+    origin->timebase.start_unix_ns = pta_reader_number(in);
     origin->timebase.conversion = get_small(in, PTA_CONVERSION_NOMINAL);
-    origin->resolution_ns = get_number(in);
-    origin->sample_period_ns = get_number(in);
+    origin->resolution_ns = pta_reader_number(in);
+    origin->sample_period_ns = pta_reader_number(in);
     return !in->failed;
 }
 
 static int get_head(struct pta_reader *in, struct pta_report *report)
 {
     struct pta_report head = { .catalog = report->catalog };
-    head.from_tsc = get_number(in);
-    head.to_tsc = get_number(in);
+    head.from_tsc = pta_reader_number(in);
+    head.to_tsc = pta_reader_number(in);
     for (size_t i = 0; i < PTA_TOTAL_COUNT; i++)
-        head.totals[i] = get_number(in);
+        head.totals[i] = pta_reader_number(in);
     return pta_wire_get_origin(in, &head.origin) ? pta_report_merge(report, &head, 0) : -EPROTO;
 }
 
@@ -142,7 +128,7 @@ static void get_histogram(struct pta_reader *in, struct pta_histogram *histogram
     histogram->first = get_small(in, PTA_HISTOGRAM_BUCKETS - 1);
     histogram->length = get_small(in, PTA_HISTOGRAM_BUCKETS - histogram->first);
     for (uint32_t i = 0; i < histogram->length; i++)
-        histogram->counts[i] = get_number(in);
+        histogram->counts[i] = pta_reader_number(in);
 }
 
 static int get_stats(struct pta_wire_piece *piece, bool wanted, struct pta_report *report)
@@ -152,7 +138,7 @@ static int get_stats(struct pta_wire_piece *piece, bool wanted, struct pta_repor
     uint64_t *figures[] = PTA_WIRE_FIGURES(&stats);
     uint32_t function = get_name(piece, PTA_WIRE_FUNCTION);
     for (size_t i = 0; i < PTA_COUNT(figures); i++)
-        *figures[i] = get_number(&piece->in);
+        *figures[i] = pta_reader_number(&piece->in);
     get_histogram(&piece->in, &stats.whole);
     get_histogram(&piece->in, &stats.cut);
     return wanted && !piece->in.failed ? pta_report_add_stats(report, function, &stats) : 0;
@@ -162,8 +148,8 @@ static int get_stack(struct pta_wire_piece *piece, struct pta_report *report)
 {
     struct pta_stack stack = { .frames = piece->frames };
     stack.thread_name = get_name(piece, PTA_WIRE_TEXT);
-    stack.samples = get_number(&piece->in);
-    stack.cpu_ns = get_number(&piece->in);
+    stack.samples = pta_reader_number(&piece->in);
+    stack.cpu_ns = pta_reader_number(&piece->in);
     stack.depth = get_frames(piece);
     return stack.depth && !piece->in.failed ? pta_report_add_line(report, &stack) : 0;
 }
@@ -201,11 +187,11 @@ int pta_wire_get_event(struct pta_wire_piece *piece, struct pta_event *event)
     event->reason = (uint8_t)get_small(in, PTA_GAP_COUNT - 1);
     event->function = get_name(piece, PTA_WIRE_FUNCTION);
     event->tid = (int32_t)get_small(in, UINT32_MAX);
-    event->tsc = get_number(in);
+    event->tsc = pta_reader_number(in);
     event->end_tsc = event->tsc + get_at_most(in, UINT64_MAX - event->tsc);
-    event->address = get_number(in);
-    event->offset = get_number(in);
-    event->value = get_number(in);
+    event->address = pta_reader_number(in);
+    event->offset = pta_reader_number(in);
+    event->value = pta_reader_number(in);
     event->depth =
         event->kind == PTA_EVENT_STACK ? get_frames(piece) : get_small(in, MAX_CALL_DEPTH);
     event->text = pta_reader_text(in);

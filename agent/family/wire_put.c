@@ -13,24 +13,10 @@ struct writer {
     struct pta_map names[PTA_WIRE_FRAME + 1]; /* the piece's number for each of the catalog's */
 };
 
-static void put_numbers(struct pta_buffer *out, const uint64_t *numbers, size_t count)
-{
-    char *start = pta_buffer_room(out, 10 * count + 1), *at = start;
-    if (!start)
-        return;
-    for (size_t i = 0; i < count; i++) {
-        uint64_t number = numbers[i];
-        for (; number >= 0x80; number >>= 7)
-            *at++ = (char)(number | 0x80);
-        *at++ = (char)number;
-    }
-    out->size += (size_t)(at - start);
-}
-
-#define PUT(out, ...)                            \
-    do {                                         \
-        const uint64_t all[] = { __VA_ARGS__ };  \
-        put_numbers((out), all, PTA_COUNT(all)); \
+#define PUT(out, ...)                                       \
+    do {                                                    \
+        const uint64_t all[] = { __VA_ARGS__ };             \
+        pta_buffer_add_numbers((out), all, PTA_COUNT(all)); \
     } while (0)
 
 static void put_text(struct pta_buffer *out, const char *text)
@@ -127,14 +113,14 @@ static void put_head(struct pta_buffer *out, const struct pta_report *report, bo
 {
     static const uint64_t none[PTA_TOTAL_COUNT];
     PUT(out, PTA_WIRE_HEAD, report->from_tsc, report->to_tsc);
-    put_numbers(out, with_totals ? report->totals : none, PTA_TOTAL_COUNT);
+    pta_buffer_add_numbers(out, with_totals ? report->totals : none, PTA_TOTAL_COUNT);
     pta_wire_put_origin(out, &report->origin);
 }
 
 static void put_histogram(struct pta_buffer *out, const struct pta_histogram *histogram)
 {
     PUT(out, histogram->first, histogram->length);
-    put_numbers(out, histogram->counts, histogram->length);
+    pta_buffer_add_numbers(out, histogram->counts, histogram->length);
 }
 
 static void put_stats(struct writer *writer, const struct pta_function_stats *stats)
@@ -142,7 +128,7 @@ static void put_stats(struct writer *writer, const struct pta_function_stats *st
     const uint64_t *figures[] = PTA_WIRE_FIGURES(stats);
     PUT(writer->out, PTA_WIRE_STATS, name_function(writer, stats->function));
     for (size_t i = 0; i < PTA_COUNT(figures); i++)
-        put_numbers(writer->out, figures[i], 1);
+        pta_buffer_add_numbers(writer->out, figures[i], 1);
     put_histogram(writer->out, &stats->whole);
     put_histogram(writer->out, &stats->cut);
 }
@@ -153,7 +139,7 @@ static void put_stack(struct writer *writer, struct pta_stack stack)
     size_t count = name_frames(writer, stack.frames, stack.depth, frames);
     PUT(writer->out, PTA_WIRE_STACK, name_text(writer, stack.thread_name), stack.samples,
         stack.cpu_ns);
-    put_numbers(writer->out, frames, count);
+    pta_buffer_add_numbers(writer->out, frames, count);
 }
 
 int pta_wire_put_report(struct pta_buffer *out, const struct pta_report *report, size_t *position)
@@ -181,7 +167,7 @@ static void put_event(struct writer *writer, const struct pta_event *event)
     PUT(writer->out, PTA_WIRE_EVENT, event->kind, event->flags, event->reason,
         name_function(writer, event->function), (uint32_t)event->tid, event->tsc,
         pta_since(event->end_tsc, event->tsc), event->address, event->offset, event->value);
-    put_numbers(writer->out, depth, count);
+    pta_buffer_add_numbers(writer->out, depth, count);
     put_text(writer->out, event->text);
 }
 

@@ -7,8 +7,9 @@
 /* With no span asked for: this much trace, or more for a limit that it could not fill. */
 #define RECENT_BYTES (384 * PTA_KIB)
 #define BYTES_PER_CALL 8
-/* Each thread's newest window may take the answer to this many times that. */
-#define THREADS_FACTOR 6
+/* Other threads' newest windows may take the answer to this many times that, which by default is
+ * two full rings and some small ones. Listing a full ring takes up to 15 ms. */
+#define THREADS_FACTOR 3
 
 struct sample_search {
     struct pta_excerpt *excerpt;
@@ -83,7 +84,7 @@ static void keep_newest(struct pta_excerpt *excerpt, uint64_t budget)
         struct pta_kept_window *window = *entry;
         bool is_first = !pta_map_get(&seen, (uint64_t)window->tid);
         pta_map_put(&seen, (uint64_t)window->tid, 1);
-        if (bytes < budget || (is_first && bytes < budget * THREADS_FACTOR)) {
+        if (bytes < budget || (is_first && bytes + window->bytes.size <= budget * THREADS_FACTOR)) {
             bytes += window->bytes.size;
             excerpt->windows.items[kept++] = window;
         } else {

@@ -20,6 +20,7 @@ struct listing {
     uint64_t instructions;
     struct pta_event queue[2]; /* the next events of the windows: at most a gap and one more */
     size_t queued;
+    uint64_t others_tsc; /* none of the thread's remaining samples and marks is earlier */
 };
 
 static void queue_gap_before(struct listing *listing, uint64_t tsc, bool lost_start)
@@ -34,24 +35,26 @@ static void queue_gap_before(struct listing *listing, uint64_t tsc, bool lost_st
                                 .end_tsc = tsc };
 }
 
-static void queue_window_event(struct listing *listing, const struct pta_kept_window *kept,
-                               struct pta_event *event)
+static void begin_window(struct listing *listing, const struct pta_kept_window *kept, uint64_t tsc)
+{
+    if (kept->lost_start && (!listing->first_tsc || kept->open_tsc < listing->first_tsc))
+        listing->first_tsc = kept->open_tsc;
+    queue_gap_before(listing, kept->lost_start ? tsc : pta_min(tsc, kept->open_tsc),
+                     kept->lost_start);
+    listing->inner_has_begun = true;
+}
+
+static void note_window_event(struct listing *listing, const struct pta_kept_window *kept,
+                              struct pta_event *event)
 {
     /* Events without a time are placed among the samples by their window's. */
     if (event->flags & PTA_UNTIMED && !kept->config.tsc)
         event->tsc = event->end_tsc = kept->open_tsc;
-    if (!listing->inner_has_begun && kept->lost_start &&
-        (!listing->first_tsc || kept->open_tsc < listing->first_tsc))
-        listing->first_tsc = kept->open_tsc;
     if (!listing->inner_has_begun)
-        queue_gap_before(listing,
-                         kept->lost_start ? event->tsc : pta_min(event->tsc, kept->open_tsc),
-                         kept->lost_start);
-    listing->inner_has_begun = true;
+        begin_window(listing, kept, event->tsc);
     listing->traced_until = pta_max(listing->traced_until, pta_max(event->tsc, event->end_tsc));
     if (event->kind == PTA_EVENT_INSTRUCTION)
         event->value = listing->instructions++;
-    listing->queue[listing->queued++] = *event;
 }
 
 static void leave_window(struct listing *listing, const struct pta_kept_window *kept)
@@ -73,20 +76,24 @@ static bool enter_window(struct listing *listing, const struct pta_kept_window *
                                  : pta_window_calls(decoder, &listing->view));
 }
 
-static int fill_queue(struct listing *listing)
+/* Returns 1 where the windows' next event is the next of all, and is left in *event alone. */
+static int fill_queue(struct listing *listing, struct pta_event *event)
 {
     while (!listing->queued && listing->window < listing->windows_end) {
         const struct pta_kept_window *kept = listing->excerpt.windows.items[listing->window];
         if (!listing->inner && !enter_window(listing, kept))
             return -ENOMEM;
-        struct pta_event event;
-        int result = listing->inner->next(listing->inner, &event);
+        int result = listing->inner->next(listing->inner, event);
         if (result < 0)
             return result;
-        if (result)
-            queue_window_event(listing, kept, &event);
-        else
+        if (!result) {
             leave_window(listing, kept);
+            continue;
+        }
+        note_window_event(listing, kept, event);
+        if (!listing->queued && event->tsc < listing->others_tsc)
+            return 1;
+        listing->queue[listing->queued++] = *event;
     }
     if (!listing->queued && listing->last_tsc) {
         queue_gap_before(listing, listing->last_tsc, false);
@@ -119,6 +126,7 @@ static bool begin_thread(struct listing *listing, struct pta_event *event)
          listing->marks_end++)
         listing->mark += excerpt->marks.items[listing->marks_end].kind == PTA_EVENT_THREAD;
     listing->traced_until = listing->first_tsc = listing->last_tsc = listing->instructions = 0;
+    listing->others_tsc = 0;
     uint64_t named_tsc = 0;
     for (;
          listing->windows_end < excerpt->windows.count && windows[listing->windows_end]->tid == tid;
@@ -146,14 +154,15 @@ static bool begin_thread(struct listing *listing, struct pta_event *event)
 static int next(struct pta_cursor *cursor, struct pta_event *event)
 {
     struct listing *listing = (struct listing *)cursor;
-    int result = fill_queue(listing);
-    if (result < 0)
+    int result = fill_queue(listing, event);
+    if (result)
         return result;
     const struct pta_logged_sample *sample = listing->sample < listing->samples_end
                                                  ? listing->excerpt.samples.items[listing->sample]
                                                  : NULL;
     const struct pta_event *mark =
         listing->mark < listing->marks_end ? &listing->excerpt.marks.items[listing->mark] : NULL;
+    listing->others_tsc = pta_min(sample ? sample->tsc : UINT64_MAX, mark ? mark->tsc : UINT64_MAX);
     if (mark && (!sample || mark->tsc <= sample->tsc) &&
         (!listing->queued || mark->tsc < listing->queue[0].tsc)) {
         listing->mark++;

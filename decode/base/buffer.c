@@ -52,6 +52,20 @@ void pta_buffer_printf(struct pta_buffer *buffer, const char *format, ...)
     }
 }
 
+void pta_buffer_add_numbers(struct pta_buffer *buffer, const uint64_t *numbers, size_t count)
+{
+    char *start = pta_buffer_room(buffer, 10 * count + 1), *at = start;
+    if (!start)
+        return;
+    for (size_t i = 0; i < count; i++) {
+        uint64_t number = numbers[i];
+        for (; number >= 0x80; number >>= 7)
+            *at++ = (char)(number | 0x80);
+        *at++ = (char)number;
+    }
+    buffer->size += (size_t)(at - start);
+}
+
 void pta_buffer_drop(struct pta_buffer *buffer, size_t size)
 {
     buffer->size -= size;
@@ -124,6 +138,19 @@ uint64_t pta_reader_u64(struct pta_reader *reader)
     uint64_t value;
     pta_reader_copy(reader, &value, sizeof value);
     return value;
+}
+
+uint64_t pta_reader_number(struct pta_reader *reader)
+{
+    uint64_t number = 0;
+    for (unsigned shift = 0; shift < 64 && reader->at < reader->end; shift += 7) {
+        unsigned char byte = (unsigned char)*reader->at++;
+        number |= (uint64_t)(byte & 0x7f) << shift;
+        if (byte < 0x80)
+            return number;
+    }
+    reader->failed = true;
+    return 0;
 }
 
 const char *pta_reader_text(struct pta_reader *reader)

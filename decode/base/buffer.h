@@ -19,6 +19,8 @@ void pta_buffer_text(struct pta_buffer *buffer, const char *text);
 /* Leaves a NUL after the text, not counted in ->size. */
 void pta_buffer_printf(struct pta_buffer *buffer, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
+/* In LEB128: a byte for each 7 bits that a number needs. */
+void pta_buffer_add_numbers(struct pta_buffer *buffer, const uint64_t *numbers, size_t count);
 /* Removes the first `size` bytes. */
 void pta_buffer_drop(struct pta_buffer *buffer, size_t size);
 void pta_buffer_free(struct pta_buffer *buffer);
@@ -44,5 +46,6 @@ const void *pta_reader_take(struct pta_reader *reader, size_t size);
 void pta_reader_copy(struct pta_reader *reader, void *to, size_t size);
 uint32_t pta_reader_u32(struct pta_reader *reader);
 uint64_t pta_reader_u64(struct pta_reader *reader);
+uint64_t pta_reader_number(struct pta_reader *reader); /* LEB128 */
 /* Text up to and including its NUL; "" past the end. */
 const char *pta_reader_text(struct pta_reader *reader);

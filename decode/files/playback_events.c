@@ -94,7 +94,7 @@ static int next(struct pta_cursor *cursor, struct pta_event *event)
         return result;
 
     const struct pta_recorded_sample *sample = next_sample(listing);
-    const struct pta_off_cpu *off =
+    const struct pta_recorded_off_cpu *off =
         listing->off_cpu < thread->off_cpu.count ? &thread->off_cpu.items[listing->off_cpu] : NULL;
     uint64_t sample_tsc = sample ? sample->tsc : UINT64_MAX, off_tsc = off ? off->tsc : UINT64_MAX;
     if (listing->is_waiting && listing->waiting.tsc <= pta_min(sample_tsc, off_tsc)) {

@@ -67,7 +67,7 @@ struct pta_recorded_sample {
     const struct pta_recorded_event *event;
 };
 
-struct pta_off_cpu {
+struct pta_recorded_off_cpu {
     uint64_t tsc, end_tsc;
     bool preempted;
 };
@@ -80,7 +80,7 @@ struct pta_recorded_thread {
     struct pta_recorded_thread *next; /* in its process */
     PTA_ARRAY(struct pta_slice) slices;
     PTA_ARRAY(struct pta_recorded_sample) samples;
-    PTA_ARRAY(struct pta_off_cpu) off_cpu;
+    PTA_ARRAY(struct pta_recorded_off_cpu) off_cpu;
     uint64_t trace_size;
     uint64_t running_ticks;     /* as far as switch records tell */
     uint64_t arrived, departed; /* the TSC of its last switch, in one of the two */

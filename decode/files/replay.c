@@ -39,8 +39,9 @@ static void arrive(struct step *step, struct pta_recorded_thread *thread)
     if (!thread || thread->tid == 0)
         return;
     if (thread->departed)
-        pta_builder_push(step->builder, &thread->off_cpu,
-                         (struct pta_off_cpu){ thread->departed, step->tsc, thread->preempted });
+        pta_builder_push(
+            step->builder, &thread->off_cpu,
+            (struct pta_recorded_off_cpu){ thread->departed, step->tsc, thread->preempted });
     thread->departed = 0;
     if (!thread->arrived)
         thread->arrived = step->tsc;

@@ -1,4 +1,6 @@
 /* A trace as JSON: threads with their calls and stack samples, a line each. */
+#include <inttypes.h>
+
 #include "decode/base/util.h"
 #include "exporters/base/number.h"
 #include "exporters/base/text.h"
@@ -8,11 +10,19 @@
 /* The longest line, names and stack aside. */
 #define LINE_SIZE 384
 
-/* What a thread lists after its samples, and so has to wait for their end. */
-struct mark {
-    uint64_t tsc, end_or_value;
-    uint32_t counter; /* its name */
-    uint8_t flags, reason;
+/* What a thread lists after its samples, and so has to wait for their end. As differences, a mark
+ * takes fewer bytes here than in the trace that it came from. */
+struct marks {
+    struct pta_buffer packed; /* of each: its FIELDS */
+    uint64_t last_tsc;        /* of the last one packed, and then of the last one written */
+};
+
+enum field {
+    SINCE_LAST,
+    TICKS_OR_VALUE,
+    REASON_OR_NAME,
+    FLAGS,
+    FIELDS
 };
 
 enum list {
@@ -26,12 +36,12 @@ struct trace_writer {
     struct pta_writer base;
     struct pta_json_names names;
     struct pta_pool counter_names; /* as JSON */
-    PTA_ARRAY(struct mark) marks[LIST_COUNT];
+    struct marks marks[LIST_COUNT];
     bool begun, in_thread, has_line;
     /* While a thread's lists are written, */
     bool closing;
     enum list list;
-    size_t written;
+    size_t written;            /* of its bytes */
     struct pta_buffer opening; /* what follows them waits here. */
 };
 
@@ -122,22 +132,33 @@ static void write_sample(struct trace_writer *writer, const struct pta_event *ev
     pta_buffer_text(out, "}");
 }
 
-static void write_mark(struct trace_writer *writer, const struct mark *mark, struct pta_buffer *out)
+static void write_mark(struct trace_writer *writer, struct marks *marks, struct pta_buffer *out)
 {
+    struct pta_reader in =
+        pta_reader_of(marks->packed.bytes + writer->written, marks->packed.size - writer->written);
+    uint64_t mark[FIELDS];
+    for (size_t i = 0; i < FIELDS; i++)
+        mark[i] = pta_reader_number(&in);
+    writer->written = (size_t)(in.at - marks->packed.bytes);
+    marks->last_tsc += mark[SINCE_LAST];
+    uint64_t end_tsc = marks->last_tsc + mark[TICKS_OR_VALUE];
+
     char *at = start_line(writer, out, 0);
     if (!at)
         return;
-    end_line(out, put_times(at, timebase_of(writer), mark->tsc,
-                            writer->list == COUNTERS ? NULL : &mark->end_or_value, mark->flags));
+    end_line(out, put_times(at, timebase_of(writer), marks->last_tsc,
+                            writer->list == COUNTERS ? NULL : &end_tsc, (unsigned)mark[FLAGS]));
     if (writer->list == GAPS)
-        pta_buffer_printf(out, ", \"reason\": \"%s\"}", pta_gap_names[mark->reason]);
+        pta_buffer_printf(out, ", \"reason\": \"%s\"}", pta_gap_names[mark[REASON_OR_NAME]]);
     else if (writer->list == OFF_CPU)
         pta_buffer_printf(out, ", \"state\": \"%s\"}",
-                          mark->flags & PTA_PREEMPTED ? "preempted" : "blocked");
+                          mark[FLAGS] & PTA_PREEMPTED ? "preempted" : "blocked");
     else
-        pta_buffer_printf(out, ", \"name\": %s, \"value\": %llu}",
-                          (const char *)pta_pool_get(&writer->counter_names, mark->counter)->bytes,
-                          (unsigned long long)mark->end_or_value);
+        pta_buffer_printf(
+            out, ", \"name\": %s, \"value\": %" PRIu64 "}",
+            (const char *)pta_pool_get(&writer->counter_names, (uint32_t)mark[REASON_OR_NAME])
+                ->bytes,
+            mark[TICKS_OR_VALUE]);
 }
 
 /* True once the thread's lists, and what waited for them, are out. */
@@ -145,17 +166,18 @@ static bool close_thread(struct trace_writer *writer, struct pta_buffer *out)
 {
     static const char *const names[LIST_COUNT] = { "gaps", "off_cpu", "counters" };
     for (; writer->list < LIST_COUNT; writer->list++, writer->written = 0) {
-        size_t count = writer->marks[writer->list].count;
+        struct marks *marks = &writer->marks[writer->list];
         if (!writer->written) {
             pta_buffer_printf(out, "],\n\"%s\": [", names[writer->list]);
             writer->has_line = false;
+            marks->last_tsc = 0;
         }
-        while (writer->written < count) {
-            write_mark(writer, &writer->marks[writer->list].items[writer->written++], out);
+        while (writer->written < marks->packed.size) {
+            write_mark(writer, marks, out);
             if (!pta_writer_has_room(&writer->base, out))
                 return false;
         }
-        writer->marks[writer->list].count = 0;
+        marks->last_tsc = marks->packed.size = 0;
     }
     pta_buffer_text(out, "]}");
     pta_buffer_add(out, writer->opening.bytes, writer->opening.size);
@@ -169,22 +191,23 @@ static bool close_thread(struct trace_writer *writer, struct pta_buffer *out)
 static void keep_mark(struct trace_writer *writer, enum list list, const struct pta_event *event,
                       struct pta_buffer *out)
 {
-    struct mark mark = { event->tsc, event->end_tsc, 0, event->flags, event->reason };
+    struct marks *marks = &writer->marks[list];
+    uint64_t mark[FIELDS] = { event->tsc - marks->last_tsc, pta_since(event->end_tsc, event->tsc),
+                              event->reason, event->flags };
     if (list == COUNTERS) {
         size_t start = out->size;
         pta_add_json_text(out, event->text);
-        if (!out->failed)
-            mark.counter =
-                pta_pool_add(&writer->counter_names, out->bytes + start, out->size - start);
+        mark[REASON_OR_NAME] = out->failed ? 0
+                                           : pta_pool_add(&writer->counter_names,
+                                                          out->bytes + start, out->size - start);
+        mark[TICKS_OR_VALUE] = event->value;
         out->size = start;
-        mark.end_or_value = event->value;
+        out->failed |= !mark[REASON_OR_NAME];
     }
-    struct mark *kept =
-        list != COUNTERS || mark.counter ? pta_array_push(&writer->marks[list]) : NULL;
-    if (kept)
-        *kept = mark;
-    else
-        out->failed = true;
+    if (!out->failed)
+        pta_buffer_add_numbers(&marks->packed, mark, FIELDS);
+    marks->last_tsc = event->tsc;
+    out->failed |= marks->packed.failed;
 }
 
 /* Not before the first event, which settles `truncated`. */
@@ -256,7 +279,7 @@ static void release(struct pta_writer *base)
     pta_pool_free(&writer->counter_names);
     pta_buffer_free(&writer->opening);
     for (size_t i = 0; i < LIST_COUNT; i++)
-        pta_array_free(&writer->marks[i]);
+        pta_buffer_free(&writer->marks[i].packed);
 }
 
 const struct pta_writer_type pta_trace_writer = { sizeof(struct trace_writer), step, release };

@@ -57,3 +57,5 @@ int synthetic_agent_start(struct synthetic_agent *agent, int listener,
                           const struct pta_access_options *access, struct pta_error *error);
 void synthetic_agent_stop(struct synthetic_agent *agent);
 void synthetic_agent_free(struct synthetic_agent *agent);
+/* Prints its URL, serves until standard input ends, and frees it. Returns an exit status. */
+int synthetic_agent_serve(struct synthetic_agent *agent);

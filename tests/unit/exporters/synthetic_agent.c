@@ -1,6 +1,8 @@
 #include <errno.h>
 #include <netinet/in.h>
+#include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "decode/base/now.h"
 #include "tests/unit/exporters/synthetic.h"
@@ -197,4 +199,24 @@ void synthetic_agent_free(struct synthetic_agent *agent)
     synthetic_agent_stop(agent);
     synthetic_free(&agent->data);
     free(agent);
+}
+
+int synthetic_agent_serve(struct synthetic_agent *agent)
+{
+    struct pta_error error = { .cause = "can't listen" };
+    uint16_t port;
+    int listener = synthetic_listen(AF_INET, &port);
+    if (listener < 0 ||
+        synthetic_agent_start(agent, listener, &(struct pta_access_options){ .is_local = true },
+                              &error) < 0) {
+        fprintf(stderr, "%s\n", error.cause);
+        return 1;
+    }
+    printf("http://127.0.0.1:%u\n", port);
+    fflush(stdout);
+    while (getchar() != EOF)
+        continue;
+    synthetic_agent_free(agent);
+    close(listener);
+    return 0;
 }

@@ -13,8 +13,10 @@
 #include <cmocka.h>
 
 #include "decode/base/util.h"
+#include "decode/model/select.h"
 #include "exporters/base/number.h"
 #include "exporters/formats.h"
+#include "exporters/scrapers.h"
 #include "perfetto.pb-c.h"
 #include "pprof.pb-c.h"
 #include "tests/unit/exporters/synthetic.h"
@@ -95,7 +97,7 @@ static size_t occurrences(const char *text, const char *part)
 
 static void inflate_onto(struct pta_buffer *plain, const void *bytes, size_t size)
 {
-    size_t room = 4 * PTA_MIB;
+    size_t room = 8 * PTA_MIB;
     z_stream stream = { .next_in = (Bytef *)bytes,
                         .avail_in = (uInt)size,
                         .next_out = (Bytef *)pta_buffer_room(plain, room),
@@ -181,6 +183,7 @@ static void lists_longer_than_a_chunk_stay_with_their_thread(void **state)
         parse(export_with("json", (struct pta_export){ .cursor = changed_cursor(gaps_only_next) }));
     assert_int_equal(json_array_size(at(trace, "threads/0/gaps")), CALLS / 2 + 80);
     assert_int_equal(json_array_size(at(trace, "threads/1/gaps")), CALLS / 2 + 80);
+    assert_int_equal(number_at(trace, "threads/1/gaps/10079/time_ns"), 1999 * 4000 + 1601);
 }
 
 static void what_a_source_cannot_know_is_null(void **state)
@@ -241,6 +244,10 @@ static void pprof_has_the_program_first_and_inlined_frames_in_one_location(void 
     for (size_t i = 0; i < profile->n_string_table; i++)
         assert_null(u8_check((uint8_t *)strings[i], strlen(strings[i])));
     assert_string_equal(strings[profile->mapping[0]->build_id], "0123abcd");
+    assert_int_equal(profile->n_mapping, 2);
+    for (size_t i = 0; i < profile->n_mapping; i++)
+        assert_int_equal(profile->mapping[i]->id, i + 1); /* or Parca refuses it */
+    assert_int_equal(profile->location[0]->mapping_id, 2);
     assert_string_equal(strings[profile->sample[0]->label[0]->str], "cart");
     assert_string_equal(strings[profile->sample[0]->label[2]->str], "worker");
     const Pta__Pprof__Sample *sample = profile->sample[profile->n_sample - 1];
@@ -249,6 +256,33 @@ static void pprof_has_the_program_first_and_inlined_frames_in_one_location(void 
     assert_int_equal(leaf->n_line, 2);
     assert_string_equal(strings[profile->function[leaf->line[0]->function_id - 1]->name], "leaf_0");
     assert_string_equal(strings[profile->function[leaf->line[1]->function_id - 1]->name], "serve");
+    pta__pprof__profile__free_unpacked(profile, NULL);
+}
+
+static void a_label_called_thread_leaves_the_threads_name_in_pprof(void **state)
+{
+    (void)state;
+    snprintf(data.report.origin.labels, sizeof data.report.origin.labels, "thread=main");
+    Pta__Pprof__Profile *profile = export_pprof();
+    assert_string_equal(profile->string_table[profile->sample[0]->label[0]->key], "thread");
+    assert_string_equal(profile->string_table[profile->sample[0]->label[1]->key], "thread_name");
+    pta__pprof__profile__free_unpacked(profile, NULL);
+}
+
+static void long_names_count_towards_a_scrapers_limit(void **state)
+{
+    (void)state;
+    for (uint32_t i = 0; i < 5000; i++) {
+        char name[1024];
+        snprintf(name, sizeof name, "%01000u", i);
+        uint32_t frame = pta_catalog_add_label_frame(&data.catalog, name);
+        pta_report_add_sample(&data.report, &(struct pta_stack){ 0, 1, &frame, 1, PTA_SECOND + i });
+    }
+    uint64_t total = folded_total();
+    assert_int_equal(pta_fit_for_scrapers(&data.report), 0);
+    assert_int_equal(folded_total(), total);
+    Pta__Pprof__Profile *profile = export_pprof();
+    assert_in_range(pta__pprof__profile__get_packed_size(profile), PTA_MIB, 4 * PTA_MIB);
     pta__pprof__profile__free_unpacked(profile, NULL);
 }
 
@@ -399,23 +433,44 @@ static void calls_make_a_profile_where_there_are_no_samples(void **state)
     assert_non_null(strstr(export("folded"), "serve;leaf_1;leaf_2 2\n"));
 }
 
+static size_t heap_in_use(void)
+{
+    struct mallinfo2 heap = mallinfo2();
+    return heap.uordblks + heap.hblkhd;
+}
+
+static size_t most_heap_for(const char *name, struct pta_cursor *cursor)
+{
+    struct pta_export input = { .cursor = cursor };
+    size_t before = heap_in_use(), most = 0;
+    struct pta_writer *writer = pta_writer_open(pta_format_named(name, NULL), &input);
+    for (out.size = 0; pta_writer_next(writer, &out) > 0; out.size = 0) {
+        assert_in_range(out.size, 0, 70000);
+        most = pta_max(most, pta_since(heap_in_use(), before));
+    }
+    pta_writer_close(writer);
+    pta_cursor_close(cursor);
+    return most;
+}
+
 static void memory_does_not_grow_with_the_calls(void **state)
 {
     (void)state;
     static const char *const names[] = { "json", "perfetto", "pftrace" };
     data.calls = 400000;
-    for (size_t i = 0; i < PTA_COUNT(names); i++) {
-        struct pta_export input = { .cursor = synthetic_cursor(&data) };
-        struct mallinfo2 before = mallinfo2();
-        struct pta_writer *writer = pta_writer_open(pta_format_named(names[i], NULL), &input);
-        for (out.size = 0; pta_writer_next(writer, &out) > 0; out.size = 0)
-            assert_in_range(out.size, 0, 70000);
-        struct mallinfo2 after = mallinfo2();
-        assert_in_range(pta_since(after.uordblks + after.hblkhd, before.uordblks + before.hblkhd),
-                        0, PTA_MIB);
-        pta_writer_close(writer);
-        pta_cursor_close(input.cursor);
-    }
+    for (size_t i = 0; i < PTA_COUNT(names); i++)
+        assert_in_range(most_heap_for(names[i], synthetic_cursor(&data)), 0, PTA_MIB);
+}
+
+static void what_has_to_wait_takes_a_few_bytes_each(void **state)
+{
+    (void)state;
+    data.calls = 400000;
+    struct pta_query query = { .limit = 100000 };
+    assert_in_range(most_heap_for("json", pta_select(synthetic_cursor(&data), &query)), 0,
+                    50 * query.limit);
+    assert_in_range(most_heap_for("json", changed_cursor(gaps_only_next)), 0,
+                    12 * data.calls / SYNTHETIC_THREADS);
 }
 
 static void a_files_ending_chooses_its_format(void **state)
@@ -477,6 +532,8 @@ int main(void)
         TEST(what_a_source_cannot_know_is_null),
         TEST(totals_agree_across_formats),
         TEST(pprof_has_the_program_first_and_inlined_frames_in_one_location),
+        TEST(a_label_called_thread_leaves_the_threads_name_in_pprof),
+        TEST(long_names_count_towards_a_scrapers_limit),
         TEST(chrome_slices_nest_and_no_sample_passes_for_a_call),
         TEST(a_blocked_threads_stack_spans_its_wait),
         TEST(pftrace_is_small_balanced_and_in_order_on_each_track),
@@ -484,6 +541,7 @@ int main(void)
         TEST(a_table_fits_the_terminal),
         TEST(calls_make_a_profile_where_there_are_no_samples),
         TEST(memory_does_not_grow_with_the_calls),
+        TEST(what_has_to_wait_takes_a_few_bytes_each),
         TEST(a_files_ending_chooses_its_format),
         TEST(a_failed_export_leaves_the_old_file),
     };
