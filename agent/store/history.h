@@ -3,13 +3,15 @@
  * Threads: the decode thread. */
 #pragma once
 
-#include "decode/model/report.h"
+#include "agent/store/packed.h"
 
 #define PTA_HISTORY_SLICES 48
 
+/* Its functions and stacks are in `packed`, or in `report` if there was no memory to pack them. */
 struct pta_history_slice {
     struct pta_report report;
-    size_t size;
+    struct pta_packed packed;
+    size_t size;             /* unpacked, which is what reading it takes */
     uint64_t hold_until_tsc; /* until then, it isn't merged into the slice before it */
 };
 

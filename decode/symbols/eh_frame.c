@@ -3,7 +3,7 @@
 #include <dwarf.h>
 #include <string.h>
 
-#include "decode/base/buffer.h"
+#include "decode/base/leb128.h"
 #include "decode/symbols/module.h"
 
 /* The start of an entry, which holds all that is needed of it. */
@@ -18,17 +18,6 @@ static uint8_t take_byte(struct pta_reader *reader)
     uint8_t byte;
     pta_reader_copy(reader, &byte, 1);
     return byte;
-}
-
-static uint64_t take_leb128(struct pta_reader *reader)
-{
-    uint64_t value = 0;
-    uint8_t byte = 0x80;
-    for (unsigned shift = 0; byte & 0x80 && shift < 64; shift += 7) {
-        byte = take_byte(reader);
-        value |= (uint64_t)(byte & 0x7f) << shift;
-    }
-    return value;
 }
 
 static uint64_t position(const struct entry *entry)
@@ -77,11 +66,11 @@ static uint64_t take_frame_size(struct pta_reader *instructions, uint64_t size)
     for (;;) {
         uint8_t operation = take_byte(instructions);
         if (operation == DW_CFA_def_cfa || (operation & 0xc0) == DW_CFA_offset)
-            take_leb128(instructions);
+            pta_reader_leb128(instructions);
         else if (operation != DW_CFA_def_cfa_offset)
             return size;
         if (operation < DW_CFA_offset)
-            size = take_leb128(instructions);
+            size = pta_reader_leb128(instructions);
     }
 }
 
@@ -103,7 +92,7 @@ static bool read_cie(struct pta_file *file, uint64_t at, struct cie *cie)
     const char *letter = pta_reader_text(reader);
     *cie = (struct cie){ .encoding = DW_EH_PE_absptr, .has_augmentation = *letter == 'z' };
     for (int i = 0; i < 3 + cie->has_augmentation; i++)
-        take_leb128(reader); /* two alignments, the return column, the augmentation's size */
+        pta_reader_leb128(reader); /* two alignments, the return column, the augmentation's size */
     for (; *letter; letter++) {
         if (*letter == 'P')
             take_pointer(&entry, take_byte(reader));
@@ -137,7 +126,7 @@ static bool read_fde(struct pta_file *file, uint64_t at, struct pta_fde *fde)
     fde->start = take_pointer(&entry, cie.encoding);
     fde->end = fde->start + take_pointer(&entry, cie.encoding & 0x0f);
     if (cie.has_augmentation)
-        pta_reader_take(&entry.reader, take_leb128(&entry.reader));
+        pta_reader_take(&entry.reader, pta_reader_leb128(&entry.reader));
     if (entry.reader.failed)
         return false;
     uint64_t frame_size = take_frame_size(&entry.reader, cie.frame_size);
