@@ -13,10 +13,13 @@ DEPLOY = ROOT / "deploy"
 
 
 def test_the_seccomp_addition_allows_one_call():
-    profile = {"defaultAction": "SCMP_ACT_ERRNO", "syscalls": [{"names": ["read"]}]}
-    changed = json.loads(run(tool("jq"), "-f", DEPLOY / "docker/allow-perf.jq", input=json.dumps(profile)))
-    assert changed["syscalls"].pop() == {"names": ["perf_event_open"], "action": "SCMP_ACT_ALLOW"}
-    assert changed == profile
+    def profile(*rules):
+        return {"defaultAction": "SCMP_ACT_ERRNO", "syscalls": [{"names": n, "action": a} for n, a in rules]}
+
+    allow, deny, call = "SCMP_ACT_ALLOW", "SCMP_ACT_ERRNO", "perf_event_open"
+    before = profile((["read"], allow), (["bpf", call], deny), ([call], deny))
+    after = json.loads(run(tool("jq"), "-f", DEPLOY / "docker/allow-perf.jq", input=json.dumps(before)))
+    assert after == profile((["read"], allow), (["bpf"], deny), ([call], allow))
 
 
 def test_systemd_accepts_the_drop_ins_on_debians_redis(tmp_path):

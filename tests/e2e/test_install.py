@@ -103,4 +103,6 @@ def test_the_bundle_brings_its_own_libraries(folder):
     script = "LD_PRELOAD=$PWD/bundle/libptagent.so ./server & patiently is_named; cat /proc/$!/maps"
     maps = run_alone(HIDE_THE_SOURCES + script, folder)
     outside = {Path(path).name for path in re.findall(r" (/usr/lib\S+)", maps)}
-    assert "libc.so.6" in outside and outside <= {"libc.so.6", "libm.so.6", "ld-linux-x86-64.so.2"}
+    glibc = {Path(path).name for path in run(tool("dpkg"), "-L", "libc6:amd64").splitlines()}
+    assert "libc.so.6" in outside and outside <= glibc
+    assert not glibc & {path.name for path in (folder / "bundle").iterdir()}
