@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE, environment, tool
+from harness import PATIENCE, TOOL_PATH, environment, tool
 
 UNSHARE = "unshare --map-user=1000 --map-group=1000 --keep-caps --net --pid --mount-proc --kill-child".split()
 
@@ -20,7 +20,7 @@ def run_alone(script, folder):
     done = subprocess.run(
         [*UNSHARE, "bash", "-c", f". '{Path(__file__).with_suffix('.bash')}'\n{script}"],
         cwd=folder,
-        env=environment() | {"PATIENCE": str(PATIENCE), "PPROF_TMPDIR": str(folder)},
+        env=environment() | {"PATH": TOOL_PATH, "PATIENCE": str(PATIENCE), "PPROF_TMPDIR": str(folder)},
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,

@@ -33,12 +33,15 @@ needs_perf = pytest.mark.skipif(
 )
 needs_model = pytest.mark.skipif(not PTMODEL.exists(), reason="the device model was not built")
 
+# Ubuntu's /usr/bin/perf refuses to work unless the running kernel's own tools are installed.
+TOOL_PATH = ":".join([*map(str, Path("/usr/lib/linux-tools").glob("*")), "/usr/bin:/usr/sbin", os.environ["PATH"]])
+
 _opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def tool(name):
     """The path of an installed program; skips the test without it."""
-    path = shutil.which(name, path="/usr/bin:/usr/sbin:" + os.environ["PATH"])
+    path = shutil.which(name, path=TOOL_PATH)
     return path or pytest.skip(f"{name} is not installed")
 
 
