@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <sched.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "agent/attach/tripwire.h"
@@ -24,7 +25,7 @@
 enum rank {
     RANK_FREE,       /* asleep where a stop costs nothing, or running */
     RANK_TIMED,      /* its time-out would start again */
-    RANK_PARTICULAR, /* pinned or real-time, which the agent's threads would inherit */
+    RANK_PARTICULAR, /* pinned, real-time or niced, which the agent's threads would inherit */
     RANK_NEVER,
 };
 
@@ -68,6 +69,7 @@ static bool is_particular(pid_t tid, pid_t first)
 {
     cpu_set_t own, usual;
     return (sched_getscheduler(tid) & ~SCHED_RESET_ON_FORK) != SCHED_OTHER ||
+           getpriority(PRIO_PROCESS, (id_t)tid) > getpriority(PRIO_PROCESS, (id_t)first) ||
            (sched_getaffinity(tid, sizeof own, &own) == 0 &&
             sched_getaffinity(first, sizeof usual, &usual) == 0 && !CPU_EQUAL(&own, &usual));
 }

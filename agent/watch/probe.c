@@ -96,7 +96,7 @@ int pta_probe_open(struct pta_capture *capture, struct pta_lookout *lookout, siz
     *probe = (struct pta_probe){
         .matcher = { .loops_to_entry = target->loops_to_entry,
                      .last = { born ? UINT64_MAX : 0, born } },
-        .is_new_thread = born > watcher->started_tsc,
+        .may_have_missed_entry = born > watcher->started_tsc,
         .judged_tsc = pta_now_tsc(),
         .share = 1,
     };
@@ -125,6 +125,7 @@ static void disarm(struct pta_probe *probe, uint64_t tsc)
     if (probe->matcher.armed_tsc)
         probe->armed_ticks += pta_since(tsc, pta_max(probe->matcher.armed_tsc, probe->judged_tsc));
     pta_matcher_disarm(&probe->matcher);
+    probe->may_have_missed_entry = true;
 }
 
 static void on_entry(struct pta_capture *capture, struct pta_lookout *lookout, size_t index,
@@ -354,8 +355,8 @@ uint64_t pta_probe_busy_since(const struct pta_probe *probe)
 {
     if (probe->matcher.depth)
         return probe->matcher.open[0].tsc;
-    bool may_have_missed_entry = probe->is_paced || probe->is_new_thread;
-    return may_have_missed_entry && !probe->matcher.outermost_sp ? probe->matcher.armed_tsc : 0;
+    return probe->may_have_missed_entry && !probe->matcher.outermost_sp ? probe->matcher.armed_tsc
+                                                                        : 0;
 }
 
 bool pta_lookout_is_in_call(const struct pta_lookout *lookout)

@@ -48,7 +48,8 @@ struct pta_probe {
     unsigned point_count;                          /* 0 if it isn't watched here */
     struct pta_matcher matcher;
     uint64_t unknown_return; /* of the innermost open call, if no breakpoint is there yet */
-    bool is_paced, is_new_thread;
+    bool is_paced;
+    bool may_have_missed_entry; /* it has been disarmed, or its thread was found late */
     uint64_t next_beat_ns;
     /* Since its rate was last judged. */
     uint64_t judged_tsc, armed_ticks, hits, entries, crowded_entries, entry_tsc;

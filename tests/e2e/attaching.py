@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE, PROGRAMS, PTAGENT, Client, Host, environment, wait_for
+from harness import PATIENCE, PROGRAMS, PTAGENT, Client, Host, environment, wait_for_sleep
 
 TARGET = PROGRAMS / "attach_target"
 UNHARMED = "ok, 0 interrupted"
@@ -82,7 +82,7 @@ class Target(Host):
         return self.proc("maps").read_text()
 
     def await_sleep(self):
-        wait_for(lambda: self.status("State") == "S", "the target to sleep")
+        wait_for_sleep(self.pid, self.pid)
 
     def echoes(self):
         self.tell("still here")

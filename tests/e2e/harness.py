@@ -80,6 +80,11 @@ def wait_for(condition, what):
     return result
 
 
+def wait_for_sleep(pid, tid):
+    stat = Path(f"/proc/{pid}/task/{tid}/stat")
+    wait_for(lambda: stat.read_text().rsplit(")", 1)[1].split()[0] == "S", "the thread to sleep")
+
+
 def environment(library=None, **settings):
     """This environment with only the given settings: rate=500 is PTAGENT_RATE=500."""
     result = {k: v for k, v in os.environ.items() if not k.startswith("PTAGENT_")}

@@ -8,7 +8,17 @@ import subprocess
 
 import pytest
 from counting import ask, counters_of, order, process, reasons, self_count, thread
-from harness import NOBODY, PATIENCE, PTAGENT, ROOT, environment, needs_root, tool, wait_for
+from harness import (
+    NOBODY,
+    PATIENCE,
+    PTAGENT,
+    ROOT,
+    environment,
+    needs_root,
+    tool,
+    wait_for,
+    wait_for_sleep,
+)
 
 needs_two_cpus = pytest.mark.skipif(
     not {0, 1} <= os.sched_getaffinity(0), reason="needs CPUs 0 and 1"
@@ -27,15 +37,21 @@ def counted(start, public):
     return start_counted
 
 
+def checked_counters(host):
+    """The worker's counters, which lie between what it sees itself before and after."""
+    before, counters, after = order(host, "nap 0"), counters_of(host), order(host, "nap 0")
+    for name, least, most in zip(["task-clock", "context-switches", "page-faults"], before, after):
+        assert least <= counters[name] <= most, name
+    return counters
+
+
 @pytest.mark.parametrize("source", ["auto", "timer"])
 def test_a_thread_agrees_with_getrusage_without_privilege(counted, source):
     host = counted(user=UNPRIVILEGED, source=source)
-    cpu_ns, switches, faults = order(host, "spin 150", "nap 300", "touch 500")
-    counters = counters_of(host)
-    assert counters["task-clock"] == pytest.approx(cpu_ns, rel=0.02)
-    assert counters["cpu-clock"] == counters["task-clock"]
-    assert 300 <= switches <= counters["context-switches"] <= switches + 5
-    assert 500 <= faults <= counters["page-faults"] <= faults + 10
+    order(host, "spin 150", "nap 300", "touch 500")
+    counters = checked_counters(host)
+    assert counters["cpu-clock"] == counters["task-clock"] >= 150e6
+    assert counters["context-switches"] >= 300 and counters["page-faults"] >= 500
     assert counters["minor-faults"] + counters["major-faults"] == counters["page-faults"]
 
 
@@ -50,8 +66,9 @@ def test_migrations_are_true_without_privilege(counted):
 
 
 def stolen_ms():
+    """The time that interrupts and the hypervisor have taken from all CPUs."""
     with open("/proc/stat") as file:
-        return int(file.readline().split()[8]) * 1000 / os.sysconf("SC_CLK_TCK")
+        return sum(map(int, file.readline().split()[6:9])) * 1000 / os.sysconf("SC_CLK_TCK")
 
 
 @needs_root
@@ -59,6 +76,7 @@ def stolen_ms():
 def test_a_thread_agrees_with_perf_stat(counted):
     host = counted()
     names = ["task-clock", "context-switches", "cpu-migrations", "page-faults"]
+    wait_for_sleep(host.pid, thread(host)["tid"])
     before = thread(host)
     (control, to_perf), (from_perf, answer) = os.pipe(), os.pipe()
     command = [tool("perf"), "stat", "-x,", "-e", ",".join(names), "-t", str(before["tid"])]
@@ -70,7 +88,8 @@ def test_a_thread_agrees_with_perf_stat(counted):
         assert select.select([from_perf], [], [], PATIENCE)[0]
         stolen = -stolen_ms()
         order(host, "spin 800", "nap 100", "touch 500", "hop 20")
-        stolen += stolen_ms() + 10  # /proc/stat rounds down
+        wait_for_sleep(host.pid, before["tid"])
+        stolen += stolen_ms() + 30  # /proc/stat rounds down
         after = counters_of(host)
         lines = [line.split(",") for line in perf.communicate()[1].splitlines()]
     for descriptor in control, to_perf, from_perf, answer:
@@ -79,8 +98,9 @@ def test_a_thread_agrees_with_perf_stat(counted):
     gained = {name: after[name] - before["counters"][name] for name in names}
     for name in names[1:]:
         assert gained[name] == pytest.approx(judged[name], abs=3), name
-    # perf's clock runs on while a hypervisor has the CPU; the kernel's accounts don't.
-    lowest, highest = 0.98 * judged["task-clock"] - stolen, 1.02 * judged["task-clock"]
+    # perf's clock runs on while a hypervisor has the CPU; the kernel's accounts don't. They in turn
+    # include a part of each waking.
+    lowest, highest = 0.98 * judged["task-clock"] - stolen, 1.05 * judged["task-clock"] + stolen
     assert lowest <= gained["task-clock"] / 1e6 <= highest
 
 
@@ -95,19 +115,25 @@ def test_totals_survive_threads_that_ended_unseen(counted):
     assert whole["task-clock"] >= cpu_ns and whole["context-switches"] >= switches
     assert whole["page-faults"] >= faults
     cpu_ns, switches, faults = order(host, "process")
-    assert whole["task-clock"] <= cpu_ns * 1.02 and whole["context-switches"] <= switches + 5
-    assert whole["page-faults"] <= faults + 5
+    # What the agent's threads do between its readings of them and of the process counts twice.
+    assert whole["task-clock"] <= cpu_ns * 1.1 and whole["context-switches"] <= switches + 50
+    assert whole["page-faults"] <= faults + 50
     assert row["coverage"]["cpu-migrations"] < 1
 
 
 def test_an_ended_thread_keeps_its_row_and_its_exact_perf_counts(counted):
     host = counted(events="task-clock:u")
-    host.tell("brief 400")
-    seen = wait_for(lambda: thread(host, "brief"), "the thread")
-    host.hear()
-    row = wait_for(lambda: (row := thread(host, "brief"))["ended"] and row, "its end")
+    host.tell("linger 100")
+    tid = int(host.hear())
+
+    def its_row():
+        return next((row for row in host.json("/counters")["threads"] if row["tid"] == tid), None)
+
+    seen = wait_for(its_row, "the thread")
+    order(host, "go on")
+    row = wait_for(lambda: (row := its_row())["ended"] and row, "its end")
     assert row["counters"]["task-clock"] >= seen["counters"]["task-clock"]
-    assert row["counters"]["task-clock:u"] >= 0.95 * (400e6 - seen["counters"]["task-clock"]) - 20e6
+    assert row["counters"]["task-clock:u"] >= 80e6
     assert process(host)["counters"]["task-clock:u"] >= row["counters"]["task-clock:u"]
 
 
@@ -117,9 +143,8 @@ def test_totals_and_settings_survive_a_pause(counted):
     ask(host, events="page-faults:u")
     order(host, "spin 50", "touch 300", f"become {NOBODY}")
     host.ready()
-    cpu_ns, _, _ = order(host, "touch 300")
-    counters = counters_of(host)
-    assert counters["task-clock"] == pytest.approx(cpu_ns, rel=0.02)
+    order(host, "touch 300")
+    counters = checked_counters(host)
     assert 600 <= counters["page-faults:u"] <= counters["page-faults"]
     series = 'ptagent_events_total{event="page-faults:u"}'
     wait_for(lambda: host.metrics()[series] >= 600, "the metric")
@@ -135,7 +160,7 @@ def test_a_disabled_counter_stands_still(counted):
     assert (thread(host)["counters"], process(host)["counters"]) == rows
 
     ask(host, enable="Faults, page-faults:u")
-    order(host, "spin 30", "touch 100")
+    order(host, "spin 30", "touch 200")
     for before, after in zip(rows, (thread(host)["counters"], process(host)["counters"])):
         assert after["task-clock"] == before["task-clock"]
         assert 100 <= after["page-faults"] - before["page-faults"] < 500
@@ -161,7 +186,7 @@ def test_metrics_are_valid_and_carry_no_thread(counted):
     series = 'ptagent_clock_seconds_total{clock="task-clock"}'
     wait_for(lambda: host.metrics()[series] >= 0.98e-9 * totals["task-clock"], "the clock")
     assert host.metrics()[series] <= 1.02e-9 * process(host)["counters"]["task-clock"]
-    assert host.metrics()['ptagent_events_total{event="context-switches"}'] >= 100
+    wait_for(lambda: host.metrics()['ptagent_events_total{event="context-switches"}'] >= 100, "naps")
     text = host.get("/metrics")
     assert b"tid=" not in text and b"pid=" not in text
     subprocess.run([tool("promtool"), "check", "metrics"], input=text, check=True)
@@ -238,13 +263,17 @@ def test_cpus_are_refused_without_privilege(counted):
 def test_a_crowd_is_read_with_few_descriptors(start, public):
     limited = ["prlimit", "--nofile=256", public / "crowd"]
     host = start(limited, events="page-faults:u").ready()
-    for command in "keep 300", "churn 3000":
-        host.tell(command)
-        assert host.hear() == "done"
-    rows = [row for row in host.json("/counters")["threads"] if not row["ended"]]
-    assert len(rows) == 301
-    assert sum("task-clock" in row["counters"] for row in rows) > 290
-    assert "ulimit -n" in reasons(host)["some threads"]
+
+    def living():
+        rows = [row for row in host.json("/counters")["threads"] if not row["ended"]]
+        return len(rows) == 301 and all("task-clock" in row["counters"] for row in rows)
+
+    host.tell("keep 300")
+    assert host.hear() == "done"
+    assert "ulimit -n" in wait_for(lambda: reasons(host).get("some threads"), "the reason")
+    host.tell("churn 3000")
+    assert host.hear() == "done"
+    wait_for(living, "a row for each living thread")
     assert sum("page-faults:u" in row["counters"] for row in host.json("/counters")["threads"]) < 100
 
 

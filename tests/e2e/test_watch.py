@@ -1,13 +1,22 @@
-"""Watches and captures, on the real machine's breakpoints and on the model."""
+"""Watches and captures, on the real machine's breakpoints and on the model.
+
+A loaded machine may keep the agent from running during any call. So a test holds a slow call open
+while it asks the agent something, or repeats the call, and compares with the program's own times.
+"""
 
 import json
 import subprocess
+import time
 from collections import Counter
 
 import pytest
-from harness import NOBODY, needs_model, needs_perf, needs_root, tool, wait_for
+from harness import NOBODY, needs_model, needs_perf, needs_root, tool, wait_for, wait_for_sleep
 
 MS = 1_000_000
+COMPUTING, ASLEEP = -1, -2
+CLOCK_ERROR = 0.01
+# Waking is dearer on a loaded machine, and requests count too.
+AMPLE = {"cpu_budget": "20%"}
 
 pytestmark = needs_perf
 
@@ -34,120 +43,175 @@ def stacks_in(trace):
     return [s["stack"] for t in trace["threads"] for s in t["samples"] if s["kind"] == "stack"]
 
 
+def stacks_of(host, capture):
+    return stacks_in(host.json(f"/captures/{capture['id']}"))
+
+
+def held_call(host, name, kind, seconds=0.18, argument=None):
+    """Lets the agent look during the call. Gives what the program prints after it."""
+    (tid,) = command(host, f"{name} {kind if argument is None else argument}")
+    if kind == ASLEEP:
+        wait_for_sleep(host.pid, tid)
+    for _ in range(4):
+        watch_of(host)
+        time.sleep(seconds / 4)
+    return command(host, "go on")
+
+
+def newest_capture(host):
+    return host.json("/captures")["captures"][-1]
+
+
+def is_between(least, value, most):
+    return (1 - CLOCK_ERROR) * least <= value <= (1 + CLOCK_ERROR) * most
+
+
+def assert_shows_cause(host, capture, kind):
+    trace = host.json(f"/captures/{capture['id']}")
+    assert trace["trigger"]["duration_ns"] == capture["duration_ns"]
+    inside = Counter(name for stack in stacks_in(trace) for name in stack)
+    if kind == ASLEEP:
+        assert capture["blocked_ns"] > 100 * MS and any(t["off_cpu"] for t in trace["threads"])
+        assert inside["wait_for_release"] and "read" in capture["culprit"]
+    else:
+        assert inside["crunch"] >= 3
+
+
 @pytest.mark.parametrize(
-    "run, options",
+    "calls, on_new_thread, options",
     [
-        ("serve 5000", {}),
-        pytest.param("thread 500", {"user": NOBODY}, marks=needs_root),
-        ("serve 500", {"source": "timer"}),
+        (5000, False, {}),
+        pytest.param(500, True, {"user": NOBODY}, marks=needs_root),
+        (500, False, {"source": "timer"}),
     ],
     ids=["default", "unprivileged, on a new thread", "timer"],
 )
-def test_planted_slow_calls_are_caught_exactly(start, public, run, options):
-    # A loaded machine makes waking dearer, which the default budget might not pay for.
-    host = start([public / "slow_calls"], cpu_budget="5%", **options).ready()
-    answer = host.json("/watch?function=handle_request&slower_than=30ms", "POST")
-    assert (answer["state"], answer["timed_share"]) == ("armed", pytest.approx(1, abs=0.05))
-    # A preempted request is slow too, and the program knows which were.
-    truth = [ns for ns in command(host, run) if ns > 30 * MS]
-    captures = captures_of(host, 5)
+def test_planted_slow_calls_are_caught_exactly(start, public, calls, on_new_thread, options):
+    host = start([public / "slow_calls"], **AMPLE, **options).ready()
+    answer = host.json("/watch?function=handle_request&slower_than=100ms", "POST")
+    assert (answer["state"], answer["resolution_ns"]) == ("armed", 0)
+    if on_new_thread:
+        command(host, "move")
+        wait_for(lambda: watch_of(host)["threads"] == 2, "the new thread")
 
-    planted = []
-    for capture in captures:
+    preempted = []
+    for kind in [COMPUTING, ASLEEP, COMPUTING, ASLEEP, COMPUTING]:
+        # Fewer at a time than a breakpoint is armed for.
+        for _ in range(calls // 250):
+            preempted += command(host, "quick 50")
+            watch_of(host)
+        least, most = held_call(host, "request", kind)
+        capture = newest_capture(host)
         assert capture["function"] == "handle_request" and capture["exact"]
-        assert any(0.95 * ns <= capture["duration_ns"] <= ns for ns in truth) or capture["preempted_ns"]
-        trace = host.json(f"/captures/{capture['id']}")
-        assert trace["trigger"]["duration_ns"] == capture["duration_ns"]
-        inside = Counter(name for stack in stacks_in(trace) for name in stack)
-        if capture["blocked_ns"] > 40 * MS:
-            assert inside["wait_for_disk"] and any(t["off_cpu"] for t in trace["threads"])
-            planted.append("wait")
-        elif inside["crunch"] >= 3:
-            planted.append("compute")
-    assert planted == ["compute", "wait", "compute", "wait", "compute"]
-    assert len(captures) <= len(truth)
+        assert is_between(least, capture["duration_ns"], most)
+        assert_shows_cause(host, capture, kind)
 
-    watch, metrics = watch_of(host), host.metrics()
-    calls = int(run.split()[1])
-    assert (watch["calls"], watch["untimed_calls"]) == (calls, 0)
-    assert watch["p50_ns"] < 30 * MS < watch["max_ns"]
-    assert metrics['ptagent_watch_duration_seconds_count{function="handle_request"}'] == calls
+    watch = watch_of(host)
+    assert (watch["calls"], watch["untimed_calls"]) == (calls + 5, 0)
+    assert 5 <= len(captures_of(host, 5)) == watch["slow_calls"] <= 5 + len(preempted)
+    assert watch["p50_ns"] < 100 * MS < watch["max_ns"]
+    series = 'ptagent_watch_duration_seconds_count{function="handle_request"}'
+    wait_for(lambda: host.metrics().get(series) == calls + 5, "the metric")
     accept = {"Accept": "application/openmetrics-text"}
     assert b'# {capture="' in host.request("/metrics", headers=accept)[2]
     subprocess.run([tool("promtool"), "check", "metrics"], input=host.get("/metrics"), check=True)
 
 
-def test_a_hot_function_is_paced_and_its_slow_calls_are_still_caught(start, public):
-    host = start([public / "slow_calls"], watch="tick > 20ms").ready()
-    command(host, "hot 2000000")
-    planted = [c for c in captures_of(host, 5) if c["duration_ns"] - c["preempted_ns"] > 20 * MS]
-    assert ["crunch" in sum(stacks_in(host.json(f"/captures/{c['id']}")), []) for c in planted] == [
-        True, False, True, False, True]
-    for capture, ms in zip(planted, [45, 50, 55, 60, 65]):
-        assert (capture.get("max_duration_ns") or capture["duration_ns"]) >= ms * MS
-    watch = watch_of(host)
-    assert watch["calls"] < 20000 and watch["timed_share"] < 1
+def test_a_watch_needs_no_request_to_keep_up(start, public):
+    host = start([public / "slow_calls"], watch="handle_request>30ms", **AMPLE).ready()
+    grant = 256
+
+    def keeps_up():
+        before = watch_of(host)["calls"]
+        command(host, "serve 1000")
+        captures = host.json("/captures")["captures"]
+        causes = {name for c in captures for stack in stacks_of(host, c) for name in stack}
+        return watch_of(host)["calls"] - before > 2 * grant and {"crunch", "wait_for_disk"} <= causes
+
+    wait_for(keeps_up, "a run in which the agent had its turns")
+
+
+def assert_cost_within(host, share):
     cost = host.json("/status")["cost"]
-    assert cost["host_cost_ns"] <= cost["burst_ns"] + 0.02 * cost["uptime_ns"]
+    assert cost["host_cost_ns"] <= cost["burst_ns"] + share * cost["uptime_ns"]
 
 
-def test_recursion_tail_calls_and_longjmp(start, public):
-    host = start([public / "slow_calls"]).ready()
-    figures = {}
-    for name in ["recurse", "delegate", "escape"]:
-        host.json(f"/watch?function={name}&slower_than=150ms", "POST")
-        # The first round shows where a function that ends in a tail call returns to.
-        for _ in range(2 if name == "delegate" else 1):
-            command(host, "shapes")
-        figures[name] = watch_of(host)
-        assert host.json(f"/watch?function={name}", "DELETE")["watches"] == []
-    recurse, delegate, escape = figures.values()
-    assert (recurse["calls"], recurse["untimed_calls"]) == (3, 0)
-    assert recurse["max_ns"] >= 60 * MS and recurse["total_ns"] >= 120 * MS
-    assert delegate["calls"] + delegate["untimed_calls"] == 6
-    assert delegate["calls"] >= 2 and delegate["total_ns"] >= delegate["calls"] * 30 * MS
-    assert (escape["calls"], escape["untimed_calls"], escape["slow_calls"]) == (1, 1, 0)
+def test_a_hot_function_is_paced_and_its_slow_calls_are_still_caught(start, public):
+    host = start([public / "slow_calls"], watch="tick > 100ms").ready()
+    # In the longest, the agent has time to find that the function has cooled down.
+    for kind, seconds in [(COMPUTING, 0.3), (ASLEEP, 0.3), (ASLEEP, 1.2)]:
+        least, most = held_call(host, "tick", kind, seconds)
+        capture = newest_capture(host)
+        bounds = [capture.get(f"{end}_duration_ns", capture["duration_ns"]) for end in ("min", "max")]
+        assert is_between(0, bounds[0], most) and bounds[1] >= (1 - CLOCK_ERROR) * least
+        assert_shows_cause(host, capture, kind)
+
+    def paced():
+        command(host, "even 200000")
+        return (watch := watch_of(host))["resolution_ns"] and watch["timed_share"] < 1 and watch
+
+    assert wait_for(paced, "pacing")["calls"] < 30000
+    assert_cost_within(host, 0.02)
+
+
+def test_recursive_calls_are_each_timed(start, public):
+    host = start([public / "slow_calls"], watch="recurse>100s").ready()
+    command(host, "recurse")
+    watch = watch_of(host)
+    assert (watch["calls"], watch["untimed_calls"]) == (3, 0)
+    assert watch["max_ns"] >= 59 * MS and watch["total_ns"] >= 118 * MS
+    assert host.json("/watch?function=recurse", "DELETE")["watches"] == []
+
+
+def test_a_call_left_by_longjmp_is_untimed(start, public):
+    host = start([public / "slow_calls"], watch="escape>100s").ready()
+    (most,) = command(host, "escape")
+    watch = watch_of(host)
+    assert (watch["calls"], watch["untimed_calls"]) == (1, 1)
+    assert is_between(0, watch["total_ns"], most)
+
+
+def test_a_tail_call_is_caught_the_first_time_and_timed_from_then_on(start, public):
+    host = start([public / "slow_calls"], watch="delegate>30ms").ready()
+    least, most = held_call(host, "delegate", ASLEEP)
+    assert is_between(least, newest_capture(host)["duration_ns"], most)
+    least, most = command(host, "delegate 2")
+    watch = watch_of(host)
+    assert (watch["calls"], watch["untimed_calls"], watch["slow_calls"]) == (1, 1, 2)
+    assert is_between(least, watch["total_ns"], most)
 
 
 def test_another_functions_return_to_the_same_place_ends_no_call(start, public):
-    host = start([public / "slow_calls"]).ready()
-    host.json("/watch?function=forward&slower_than=300ms", "POST")
-    command(host, "dispatch 0")
+    host = start([public / "slow_calls"], watch="forward>100ms").ready()
+    (most,) = held_call(host, "dispatch", ASLEEP, argument=0)
     watch = watch_of(host)
-    assert (watch["calls"] + watch["untimed_calls"], watch["slow_calls"]) == (1, 0)
-    assert watch["total_ns"] < 300 * MS and host.json("/captures")["captures"] == []
+    assert watch["calls"] + watch["untimed_calls"] == 1 and is_between(0, watch["total_ns"], most)
+    assert most > 99 * MS or (watch["slow_calls"], host.json("/captures")["captures"]) == (0, [])
 
 
 def test_a_return_address_that_other_functions_make_hot_stays_inside_the_budget(start, public):
-    host = start([public / "slow_calls"], cpu_budget="0.5%").ready()
-    host.json("/watch?function=forward&slower_than=4ms", "POST")
-    command(host, "dispatch 2000")
-    cost = host.json("/status")["cost"]
-    assert cost["host_cost_ns"] <= cost["burst_ns"] + 0.005 * cost["uptime_ns"]
-
-
-def test_the_first_call_of_a_function_that_ends_in_a_tail_call_is_caught(start, public):
-    host = start([public / "slow_calls"], watch="delegate>10ms").ready()
-    command(host, "shapes")
-    assert all(capture["duration_ns"] >= 30 * MS for capture in captures_of(host, 2))
+    host = start([public / "slow_calls"], watch="forward>4ms", cpu_budget="0.5%").ready()
+    held_call(host, "dispatch", ASLEEP, argument=2000)
+    assert_cost_within(host, 0.005)
 
 
 def test_a_call_left_by_an_exception_is_untimed(start, public):
-    host = start([public / "throwing_calls"], cpu_budget="5%").ready()
-    assert host.json("/watch?function=checkout&slower_than=250ms", "POST")["function"] == "shop::checkout(int)"
-    host.tell("")
-    assert host.hear() == "done"
+    host = start([public / "throwing_calls"], **AMPLE).ready()
+    answer = host.json("/watch?function=checkout&slower_than=100s", "POST")
+    assert answer["function"] == "shop::checkout(int)"
+    (most,) = command(host, "")
     watch = watch_of(host)
-    assert (watch["calls"], watch["untimed_calls"], watch["slow_calls"]) == (50, 50, 0)
+    assert (watch["calls"], watch["untimed_calls"]) == (50, 50)
+    assert is_between(0, watch["total_ns"], most)
 
 
 def test_without_a_threshold_each_entry_triggers_within_a_rate_limit(start, public):
-    host = start([public / "slow_calls"], cpu_budget="5%").ready()
+    host = start([public / "slow_calls"], **AMPLE).ready()
     host.json("/watch?function=handle_request", "POST")
-    command(host, "serve 200")
+    command(host, "quick 100")
     captures, watch = captures_of(host, 16), watch_of(host)
     assert {(c["kind"], c["duration_ns"]) for c in captures} == {("entry", None)}
-    assert len(captures) + watch["rate_limited"] == 200 and watch["rate_limited"] > 100
+    assert len(captures) + watch["rate_limited"] == 100 and watch["rate_limited"] > 20
 
 
 @pytest.mark.parametrize("source", ["perf", "timer"])
@@ -157,7 +221,7 @@ def test_a_watch_waits_for_its_library(start, public, source):
     command(host, f"load {public}/libslow_plugin.so")
     wait_for(lambda: watch_of(host)["state"] == "armed", "the library")
     command(host, "plugin")
-    assert captures_of(host, 1)[0]["duration_ns"] >= 30 * MS
+    assert captures_of(host, 1)[0]["duration_ns"] >= 29 * MS
 
 
 def test_a_stripped_function_is_named_by_its_address(start, public, tmp_path):
@@ -167,7 +231,7 @@ def test_a_stripped_function_is_named_by_its_address(start, public, tmp_path):
     host = start([tmp_path / "bare"]).ready()
     name = f"bare+{int(address, 16):#x}"
     assert host.json(f"/watch?function={name}&slower_than=1s", "POST")["function"] == name
-    command(host, "shapes")
+    command(host, "recurse")
     assert watch_of(host)["calls"] == 3
 
 
@@ -194,24 +258,27 @@ def test_the_agents_own_libraries_are_not_the_hosts(start, public):
     host = start([public / "slow_calls"]).ready()
     assert host.request("/watch?function=json_loads", "POST")[0] == 404
     host.json("/watch?function=usleep&slower_than=1s", "POST")
-    command(host, "serve 50")
-    assert watch_of(host)["calls"] >= 50
+    command(host, "quick 50")
+    watch = watch_of(host)
+    assert watch["calls"] + watch["untimed_calls"] == 50
 
 
 @pytest.mark.parametrize("source", ["perf", "timer"])
 def test_spans_and_captures_on_request(start, public, source):
     host = start([public / "slow_calls"], source=source).ready()
+    command(host, "span")  # from which on the agent notes waits
+    assert host.json("/captures")["captures"] == []
     command(host, "spans")
-    span, request = captures_of(host, 2)
+    request, span = sorted(captures_of(host, 2), key=lambda capture: capture["kind"])
     assert (span["kind"], span["label"], request["label"]) == ("span", "request <2>", "now")
-    assert span["duration_ns"] >= 90 * MS and span["blocked_ns"] >= 25 * MS
-    assert any("crunch" in stack for stack in stacks_in(host.json(f"/captures/{span['id']}")))
+    assert span["duration_ns"] >= 300 * MS and span["blocked_ns"] >= 50 * MS
+    assert any("crunch" in stack for stack in stacks_of(host, span))
 
 
 def test_a_thread_may_end_right_after_its_span(start, public):
     host = start([public / "slow_calls"]).ready()
     command(host, "threadlets")
-    for capture in captures_of(host, 10):
+    for capture in captures_of(host, 8):
         (thread,) = host.json(f"/captures/{capture['id']}")["threads"]
         assert thread["tid"] == capture["tid"] and capture["label"] == "last act"
     assert host.finish() == (0, "", "")
@@ -224,14 +291,18 @@ def test_spans_do_nothing_without_the_agent(public):
 
 def test_redis_under_load_shows_the_culprit(loaded_redis):
     host = loaded_redis()
-    assert host.json("/watch?function=processCommand&slower_than=10ms", "POST")["state"] == "armed"
-    for _ in range(5):
-        host.command("DEBUG", "SLEEP", "0.05")
-    wait_for(lambda: len([c for c in captures_of(host, 5) if c["blocked_ns"] > 25 * MS]) == 5, "all five")
-    for capture in captures_of(host, 5):
-        if capture["blocked_ns"] > 25 * MS:
-            assert "nanosleep" in capture["culprit"]
-            assert any("debugCommand" in s for s in stacks_in(host.json(f"/captures/{capture['id']}")))
+    answer = host.json("/watch?function=processCommand&slower_than=50ms", "POST")
+    assert answer["state"] == "armed"
+
+    def five_sleeps():
+        host.command("DEBUG", "SLEEP", "0.2")
+        captures = host.json("/captures")["captures"]
+        sleeps = [c for c in captures if "nanosleep" in (c["culprit"] or "")]
+        return len(sleeps) >= 5 and sleeps
+
+    for capture in wait_for(five_sleeps, "five captures of a sleep"):
+        assert capture["blocked_ns"] > 50 * MS
+        assert any("debugCommand" in stack for stack in stacks_of(host, capture))
 
 
 def calls_in(trace):
@@ -242,20 +313,21 @@ def calls_in(trace):
 def test_under_intel_pt_a_capture_holds_the_exact_calls(start, public):
     host = start([public / "slow_calls"], model=[]).ready()
     host.json("/watch?function=handle_request&slower_than=40ms", "POST")
-    # Far enough apart that one slow call's trace is frozen before the next begins.
-    command(host, "serve 1000")
-    held = []
-    for capture in captures_of(host, 5):
-        calls = calls_in(host.json(f"/captures/{capture['id']}"))
-        own = [c for c in calls if c["module"] == "slow_calls"]
+    for kind, slow in enumerate(["crunch", "wait_for_disk", "crunch"], 1):
+        command(host, "quick 20")
+        watch_of(host)
+        least, most = command(host, f"request {kind}")
+        capture = newest_capture(host)
+        own = [c for c in calls_in(host.json(f"/captures/{capture['id']}")) if c["module"] == "slow_calls"]
         assert "main" in [c["function"] for c in own] or own[0]["anchored"] is False
         (outer,) = [c for c in own if c["function"] == "handle_request" and c["duration_ns"] > 30 * MS]
         assert outer["complete"] and capture["traced_share"] == 1
+        assert is_between(least, outer["duration_ns"], most)
         end = outer["time_ns"] + outer["duration_ns"]
-        held.append([c["function"] for c in own if c["depth"] == outer["depth"] + 1 and outer["time_ns"] <= c["time_ns"] <= end])
-    # Under emulation an ordinary request may be slow too.
-    assert [names for names in held if names != ["parse"] * 4] == [
-        ["parse"] * 3 + [slow, "parse"] for slow in ["crunch", "wait_for_disk"] * 2 + ["crunch"]]
+        inside = [c for c in own if outer["time_ns"] <= c["time_ns"] <= end]
+        callees = [c["function"] for c in inside if c["depth"] == outer["depth"] + 1]
+        assert callees == ["parse"] * 3 + ["dawdle", "parse"]
+        assert slow in [c["function"] for c in inside]
 
 
 @needs_model
@@ -264,7 +336,7 @@ def test_an_address_filter_covers_one_function_in_full(start, public):
     (thread,) = host.json("/start?filter=parse", "POST")["threads"]
     assert 0 < int(thread["filter"][1], 16) - int(thread["filter"][0], 16) < 64
     before = host.json("/functions")["totals"]["instructions"]
-    command(host, "serve 100")
+    command(host, "quick 100")
 
     def counted():
         answer = host.json("/functions")

@@ -7,6 +7,7 @@
  *   hop N       move to another CPU N times
  *   on CPU      stay on one CPU
  *   brief MS    let a new thread called "brief" spin and nap, and wait for its end
+ *   linger MS   the same, but it first prints its ID and waits for a line
  *   become UID  change user for good, which pauses the agent
  *   process     answer for the whole process */
 #include <err.h>
@@ -42,9 +43,17 @@ static void spin(long ms)
         loop(1);
 }
 
+static long sleeps(void)
+{
+    struct rusage usage;
+    getrusage(RUSAGE_THREAD, &usage);
+    return usage.ru_nvcsw;
+}
+
+/* A short sleep can be over before the thread has left its CPU. */
 static void nap(long times)
 {
-    while (times-- > 0)
+    for (long end = sleeps() + times; sleeps() < end;)
         usleep(200);
 }
 
@@ -82,12 +91,30 @@ static void *run_briefly(void *ms)
     return NULL;
 }
 
-static void brief(long ms)
+static void *wait_and_run(void *ms)
+{
+    char line[16];
+    printf("%d\n", gettid());
+    fflush(stdout);
+    return fgets(line, sizeof line, stdin) ? run_briefly(ms) : NULL;
+}
+
+static void on_new_thread(void *(*run)(void *), long ms)
 {
     pthread_t thread;
-    if (pthread_create(&thread, NULL, run_briefly, (void *)ms) != 0)
+    if (pthread_create(&thread, NULL, run, (void *)ms) != 0)
         errx(1, "pthread_create");
     pthread_join(thread, NULL);
+}
+
+static void brief(long ms)
+{
+    on_new_thread(run_briefly, ms);
+}
+
+static void linger(long ms)
+{
+    on_new_thread(wait_and_run, ms);
 }
 
 static void become(long uid)
@@ -101,9 +128,9 @@ static void *work(void *unused)
     static const struct {
         const char *name;
         void (*run)(long);
-    } commands[] = { { "spin ", spin },   { "loop ", loop },    { "nap ", nap },
-                     { "touch ", touch }, { "hop ", hop },      { "on ", stay_on },
-                     { "brief ", brief }, { "become ", become } };
+    } commands[] = { { "spin ", spin },   { "loop ", loop },     { "nap ", nap },
+                     { "touch ", touch }, { "hop ", hop },       { "on ", stay_on },
+                     { "brief ", brief }, { "linger ", linger }, { "become ", become } };
     pthread_setname_np(pthread_self(), "worker");
     for (char line[64]; fgets(line, sizeof line, stdin); fflush(stdout)) {
         for (size_t i = 0; i < sizeof commands / sizeof *commands; i++)

@@ -1,17 +1,27 @@
 /* Calls to watch. Each line of input is a command, answered by one line:
- *   serve N     N requests, of which 5 are slow; prints the ns of all that took over 20 ms
- *   thread N    the same on a new thread
- *   hot N       N tiny calls of `tick`, of which 5 are slow; prints the ns that all took
- *   even N      the same with no slow one
- *   shapes      recursion, tail calls and longjmp
- *   dispatch N  one quick call of `forward`; then, from the same place, a long sleep and N ms of
- *               other quick calls
- *   spans       a quick span, a slow one, and a capture on request
- *   threadlets  slow spans on threads that end at once
- *   load PATH   loads a library; `plugin` then calls it */
+ *   serve N      N requests, of which 5 are slow; prints the ns of all that took over 20 ms
+ *   quick N      the same with no slow one
+ *   hot N        N tiny calls of `tick`, of which 5 are slow; prints the ns that all took
+ *   even N       the same with no slow one
+ *   request KIND, tick KIND, delegate KIND
+ *                one slow call; prints the ns that it took at least and at most
+ *   move         takes the further commands on a new thread
+ *   recurse      one call that recurses twice
+ *   escape       a call left by longjmp, a sleep, and a call that returns; prints the ns of that
+ *   dispatch N   one quick call of `forward`, whose ns it prints; then, from the same place, a held
+ *                sleep and N ms of other quick calls
+ *   span         a quick span
+ *   spans        a slow span, and a capture on request
+ *   threadlets   slow spans on threads that end at once
+ *   load PATH    loads a library; `plugin` then calls it
+ * A KIND from 1 to 5 computes if it is odd, and else sleeps. -1 computes and -2 sleeps while held:
+ * they print the thread's ID, and go on until a further line of input. So a test can give the agent
+ * its turn during the call, however loaded the machine is. */
 #include <dlfcn.h>
+#include <poll.h>
 #include <pthread.h>
 #include <setjmp.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,8 +32,11 @@
 
 #define VISIBLE __attribute__((noipa)) static
 #define MILLISECOND 1000000L
+#define HELD_COMPUTING (-1)
+#define HELD_ASLEEP (-2)
 
 static volatile long sink;
+static long dawdled_ns;
 static jmp_buf landing;
 
 static long clock_ns(clockid_t clock)
@@ -51,11 +64,36 @@ VISIBLE void parse(void)
     sink++;
 }
 
-/* The slow ones are 1 to 5: the odd compute, and the even sleep. */
-static void dawdle(long slow)
+static long now_ns(void)
 {
-    if (slow)
-        (slow % 2 ? crunch : wait_for_disk)(40 + 5 * slow);
+    return clock_ns(CLOCK_MONOTONIC_RAW);
+}
+
+VISIBLE void wait_for_release(void)
+{
+    char line[16];
+    sink = fgets(line, sizeof line, stdin) != NULL;
+}
+
+static void hold(long kind)
+{
+    printf("%d\n", gettid());
+    fflush(stdout);
+    while (kind == HELD_COMPUTING && poll(&(struct pollfd){ STDIN_FILENO, POLLIN, 0 }, 1, 0) == 0)
+        crunch(5);
+    wait_for_release();
+    if (kind == HELD_COMPUTING)
+        crunch(60);
+}
+
+VISIBLE void dawdle(long kind)
+{
+    long start = now_ns();
+    if (kind < 0)
+        hold(kind);
+    else
+        (kind % 2 ? crunch : wait_for_disk)(40 + 5 * kind);
+    dawdled_ns = now_ns() - start;
 }
 
 static long slowness(long i, long count)
@@ -67,7 +105,8 @@ VISIBLE void handle_request(long slow)
 {
     for (int i = 0; i < 3; i++)
         parse();
-    dawdle(slow);
+    if (slow)
+        dawdle(slow);
     parse();
     sink++;
 }
@@ -76,30 +115,71 @@ VISIBLE void tick(long slow)
 {
     for (int i = 0; i < 500; i++)
         sink++;
-    dawdle(slow);
+    if (slow)
+        dawdle(slow);
     sink++;
 }
 
-static void *serve(void *count)
+static void serve(long count, bool with_slow)
 {
-    usleep(100000);
-    for (long i = 0; i < (long)count; i++) {
-        long start = clock_ns(CLOCK_MONOTONIC_RAW);
-        handle_request(slowness(i, (long)count));
-        long took = clock_ns(CLOCK_MONOTONIC_RAW) - start;
+    for (long i = 0; i < count; i++) {
+        long start = now_ns();
+        handle_request(with_slow ? slowness(i, count) : 0);
+        long took = now_ns() - start;
         if (took > 20 * MILLISECOND)
             printf("%ld ", took);
         usleep(100);
     }
-    return NULL;
 }
 
-static void run_hot(long count, int with_slow)
+static void run_serve(long count)
 {
-    long start = clock_ns(CLOCK_MONOTONIC_RAW);
+    serve(count, true);
+}
+
+static void run_quick(long count)
+{
+    serve(count, false);
+}
+
+static void tick_often(long count, bool with_slow)
+{
+    long start = now_ns();
     for (long i = 0; i < count; i++)
         tick(with_slow ? slowness(i, count) : 0);
-    printf("%ld", clock_ns(CLOCK_MONOTONIC_RAW) - start);
+    printf("%ld", now_ns() - start);
+}
+
+static void run_hot(long count)
+{
+    tick_often(count, true);
+}
+
+static void run_even(long count)
+{
+    tick_often(count, false);
+}
+
+static void print_bounds(long start)
+{
+    printf("%ld %ld", dawdled_ns, now_ns() - start);
+}
+
+static void run_request(long kind)
+{
+    long start = now_ns();
+    handle_request(kind);
+    print_bounds(start);
+}
+
+/* After so many quick calls that the agent can't be timing each. */
+static void run_tick(long kind)
+{
+    for (long i = 0; i < 50000; i++)
+        tick(0);
+    long start = now_ns();
+    tick(kind);
+    print_bounds(start);
 }
 
 VISIBLE void recurse(int depth) // NOLINT(misc-no-recursion)
@@ -110,10 +190,22 @@ VISIBLE void recurse(int depth) // NOLINT(misc-no-recursion)
     sink++;
 }
 
-VISIBLE void delegate(long ms)
+static void run_recurse(void)
+{
+    recurse(2);
+}
+
+VISIBLE void delegate(long kind)
 {
     sink++;
-    wait_for_disk(ms);
+    dawdle(kind);
+}
+
+static void run_delegate(long kind)
+{
+    long start = now_ns();
+    delegate(kind);
+    print_bounds(start);
 }
 
 VISIBLE void escape(int leaves)
@@ -123,16 +215,14 @@ VISIBLE void escape(int leaves)
     sink++;
 }
 
-static void run_shapes(void)
+static void run_escape(void)
 {
-    recurse(2);
-    for (int i = 0; i < 3; i++)
-        delegate(30);
-    for (volatile int i = 0; i < 2; i++) {
-        if (!setjmp(landing))
-            escape(i == 0);
-        wait_for_disk(i == 0 ? 200 : 0);
-    }
+    if (!setjmp(landing))
+        escape(1);
+    wait_for_disk(200);
+    long start = now_ns();
+    escape(0);
+    printf("%ld", now_ns() - start);
 }
 
 VISIBLE void forward(long unused)
@@ -149,10 +239,13 @@ VISIBLE void dispatch(void (*handler)(long), long argument)
 
 static void run_dispatch(long ms)
 {
+    long start = now_ns();
     dispatch(forward, 0);
-    dispatch(wait_for_disk, 400);
-    for (long end = clock_ns(CLOCK_MONOTONIC) + ms * MILLISECOND; clock_ns(CLOCK_MONOTONIC) < end;)
+    long took = now_ns() - start;
+    dispatch(dawdle, HELD_ASLEEP);
+    for (long end = now_ns() + ms * MILLISECOND; now_ns() < end;)
         dispatch(tick, 0);
+    printf("%ld", took);
 }
 
 static void *end_with_a_span(void *unused)
@@ -170,46 +263,73 @@ static void run_threadlets(void)
         pthread_join(thread, NULL);
 }
 
+static void run_quick_span(void)
+{
+    ptagent_span_end(ptagent_span_begin(), "request 1", 100000 * MILLISECOND);
+}
+
 static void run_spans(void)
 {
-    ptagent_span_end(ptagent_span_begin(), "request 1", 1000 * MILLISECOND);
-    wait_for_disk(100);
     struct ptagent_span span = ptagent_span_begin();
-    crunch(60);
-    wait_for_disk(30);
+    crunch(100);
+    wait_for_disk(200);
     ptagent_span_end(span, "request <2>", 50 * MILLISECOND);
     wait_for_disk(10);
     ptagent_capture("now");
 }
 
+static void *plugin;
+
+static void *take_commands(void *unused);
+
+static void move_to_new_thread(void)
+{
+    pthread_t thread;
+    puts("");
+    fflush(stdout);
+    exit(pthread_create(&thread, NULL, take_commands, NULL) || pthread_join(thread, NULL));
+}
+
+static void obey(const char *word, const char *argument)
+{
+    static const struct {
+        const char *name;
+        void (*run)(long);
+    } with_number[] = { { "serve", run_serve },       { "quick", run_quick },
+                        { "hot", run_hot },           { "even", run_even },
+                        { "request", run_request },   { "tick", run_tick },
+                        { "delegate", run_delegate }, { "dispatch", run_dispatch } };
+    static const struct {
+        const char *name;
+        void (*run)(void);
+    } plain[] = { { "move", move_to_new_thread }, { "recurse", run_recurse },
+                  { "escape", run_escape },       { "span", run_quick_span },
+                  { "spans", run_spans },         { "threadlets", run_threadlets } };
+    for (size_t i = 0; i < sizeof with_number / sizeof *with_number; i++)
+        if (strcmp(word, with_number[i].name) == 0)
+            with_number[i].run(strtol(argument, NULL, 10));
+    for (size_t i = 0; i < sizeof plain / sizeof *plain; i++)
+        if (strcmp(word, plain[i].name) == 0)
+            plain[i].run();
+    if (strcmp(word, "load") == 0)
+        plugin = dlopen(argument, RTLD_NOW);
+    if (strcmp(word, "plugin") == 0 && plugin)
+        sink = ((int (*)(void))dlsym(plugin, "plugin_work"))();
+}
+
+static void *take_commands(void *unused)
+{
+    for (char line[512]; fgets(line, sizeof line, stdin); puts(""), fflush(stdout)) {
+        char *argument = line;
+        line[strcspn(line, "\n")] = '\0';
+        const char *word = strsep(&argument, " ");
+        obey(word, argument ? argument : "");
+    }
+    return unused;
+}
+
 int main(void)
 {
-    void *plugin = NULL;
-    pthread_t thread;
-    for (char line[512], word[16]; fgets(line, sizeof line, stdin); puts(""), fflush(stdout)) {
-        line[strcspn(line, "\n")] = '\0';
-        snprintf(word, sizeof word, "%.*s", (int)strcspn(line, " "), line);
-        const char *argument = line + strlen(word);
-        long count = strtol(argument, NULL, 10);
-        if (strcmp(word, "serve") == 0)
-            serve((void *)count);
-        else if (strcmp(word, "thread") == 0 &&
-                 pthread_create(&thread, NULL, serve, (void *)count) == 0)
-            pthread_join(thread, NULL);
-        else if (strcmp(word, "hot") == 0 || strcmp(word, "even") == 0)
-            run_hot(count, word[0] == 'h');
-        else if (strcmp(word, "shapes") == 0)
-            run_shapes();
-        else if (strcmp(word, "dispatch") == 0)
-            run_dispatch(count);
-        else if (strcmp(word, "threadlets") == 0)
-            run_threadlets();
-        else if (strcmp(word, "spans") == 0)
-            run_spans();
-        else if (strcmp(word, "load") == 0)
-            plugin = dlopen(argument + 1, RTLD_NOW);
-        else if (plugin)
-            sink = ((int (*)(void))dlsym(plugin, "plugin_work"))();
-    }
+    take_commands(NULL);
     return 0;
 }
