@@ -6,6 +6,8 @@
 
 #define MODE_OPCODE 0x99
 #define MODE_SIZE 2
+/* A CYC of two bytes, and the longest TIP. */
+#define LONGEST_STEP 11
 
 struct pass {
     struct pta_stream *stream;
@@ -332,7 +334,7 @@ void pta_libipt_decode(struct pta_stream *stream, uint64_t limit)
     int error = bytes ? decode(stream, bytes, whole, &offset) : -pte_nomem;
     /* libipt 2.2 takes a deferred TIP that has yet to arrive for a mismatch. */
     if (error == -pte_bad_query &&
-        offset + MODE_SIZE + PTA_LONGEST_STEP >= stream->at.segment + whole &&
+        offset + MODE_SIZE + LONGEST_STEP >= stream->at.segment + whole &&
         limit == stream->held_offset + stream->held.size)
         error = 0;
     /* libipt reads ahead, so a bad packet costs it the good one before. */

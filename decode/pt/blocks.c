@@ -83,17 +83,23 @@ static void decode(struct pta_code *code, struct pta_block *block)
     block->leads_to_packet = pta_block_needs_packet(block);
 }
 
+bool pta_block_decode(struct pta_code *code, uint64_t address, struct pta_block *block)
+{
+    *block = (struct pta_block){ .address = address, .place = code->last_place };
+    if (!block->place || !pta_place_holds(block->place, address))
+        block->place = code->last_place = pta_code_known_place(code, address);
+    if (block->place)
+        decode(code, block);
+    return block->instructions;
+}
+
 struct pta_block *pta_block_at(struct pta_code *code, uint64_t address)
 {
-    struct pta_block *block = (void *)pta_map_get(&code->blocks, address);
+    struct pta_block fresh, *block = (void *)pta_map_get(&code->blocks, address);
     if (block)
         return block;
-    struct pta_block fresh = { .address = address, .place = code->last_place };
-    if (!fresh.place || !pta_place_holds(fresh.place, address))
-        fresh.place = code->last_place = pta_code_known_place(code, address);
-    if (fresh.place)
-        decode(code, &fresh);
-    if (!fresh.instructions || !(block = pta_code_allocate(code, sizeof *block)) ||
+    if (!pta_block_decode(code, address, &fresh) ||
+        !(block = pta_code_allocate(code, sizeof *block)) ||
         !pta_map_put(&code->blocks, address, (uintptr_t)block))
         return NULL;
     *block = fresh;

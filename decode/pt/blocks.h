@@ -18,7 +18,9 @@ struct pta_block {
     bool leads_to_packet : 1; /* known to, by direct branches at most */
 };
 
-/* NULL if there is no instruction there or memory is short. Blocks last until their code is
+/* False if there is no instruction there or memory is short. */
+bool pta_block_decode(struct pta_code *code, uint64_t address, struct pta_block *block);
+/* The same, remembered; or NULL. Blocks last until their code is
  * forgotten. */
 struct pta_block *pta_block_at(struct pta_code *code, uint64_t address);
 /* Whether direct branches lead from here to a block that needs a packet, unlike `jmp .`. */

@@ -16,6 +16,21 @@ static size_t take_timing(struct pta_pt_clock *clock, const uint8_t *at)
     return 1U + longer;
 }
 
+/* The loop stops at an unseen node, and at a TIP that returns to one. False if it met neither. */
+static bool link_unseen(struct pta_decoder *decoder, struct pta_loop *loop)
+{
+    bool returns = pta_node_kind(loop->node) == PTA_NODE_RETURN && loop->top > loop->floor;
+    uint32_t link = returns ? (uint32_t)loop->top->return_address : loop->node;
+    if (!pta_node_is_unseen(link) ||
+        !(link = pta_graph_link(&decoder->graph, &decoder->code, link)))
+        return false;
+    if (returns)
+        loop->top->return_address = link;
+    else
+        loop->node = link;
+    return true;
+}
+
 /* Does what the loop stopped for; false if that is the general engine's job. */
 static bool attend(struct pta_decoder *decoder, struct pta_loop *loop, enum pta_loop_stop stop)
 {
@@ -24,15 +39,14 @@ static bool attend(struct pta_decoder *decoder, struct pta_loop *loop, enum pta_
         pta_figures_add_outlier(loop->figures, loop->outlier, loop->outlier_ticks);
         return true;
     }
-    if (stop == PTA_LOOP_UNUSUAL || pta_graph_is_full(graph))
+    if (stop == PTA_LOOP_AT_CUT_PACKET || pta_graph_is_full(graph))
         return false;
     pta_code_trim(&decoder->code);
     if (stop == PTA_LOOP_NO_TARGET)
         return pta_graph_fetch_target(graph, &decoder->code, loop->target);
-    if (stop == PTA_LOOP_AT_NODE)
-        return pta_node_of(graph, loop->node)->kind == PTA_NODE_NEW &&
-               pta_graph_decode_node(graph, &decoder->code, loop->node);
-    if (loop->at >= loop->end)
+    if (stop != PTA_LOOP_AT_PACKET)
+        return link_unseen(decoder, loop);
+    if (loop->at + 2 > loop->end)
         return false;
     size_t size = take_timing(&loop->clock, loop->at);
     loop->at += size;
@@ -40,12 +54,12 @@ static bool attend(struct pta_decoder *decoder, struct pta_loop *loop, enum pta_
 }
 
 /* Moves the return addresses that plain calls have too out of the CPU's return stack. */
-static struct pta_call *lower_floor(struct pta_graph *graph, struct pta_walk *walk,
+static struct pta_call *lower_floor(struct pta_decoder *decoder, struct pta_walk *walk,
                                     struct pta_call *top)
 {
     while (walk->returns.count && !top->flags &&
            top->return_address == pta_returns_peek(&walk->returns)) {
-        uint32_t node = pta_graph_node(graph, top->return_address);
+        uint32_t node = pta_graph_node(&decoder->graph, &decoder->code, top->return_address);
         if (!node)
             break;
         pta_returns_pop(&walk->returns);
@@ -57,7 +71,7 @@ static struct pta_call *lower_floor(struct pta_graph *graph, struct pta_walk *wa
 static void set_up(struct pta_stream *stream, struct pta_loop *loop)
 {
     struct pta_callstack *stack = &stream->stack;
-    loop->bits = PTA_NO_BITS;
+    loop->sides = loop->tnt_sides[0];
     loop->instructions = loop->calls = 0;
     loop->returned_by_tip = false;
 
@@ -66,8 +80,7 @@ static void set_up(struct pta_stream *stream, struct pta_loop *loop)
     loop->era_end = stream->decoder->code.era_end;
     loop->spent = stack->spent;
     loop->top = pta_stack_top(stack);
-    loop->floor = loop->compressible =
-        lower_floor(&stream->decoder->graph, &stream->walk, loop->top);
+    loop->floor = loop->compressible = lower_floor(stream->decoder, &stream->walk, loop->top);
     loop->last = &stack->calls.items[pta_min(stack->calls.capacity, PTA_MAX_CALL_DEPTH) - 1];
     loop->figures = stack->figures;
     loop->listener = stack->listener;
@@ -88,8 +101,8 @@ static void take_results(struct pta_stream *stream, const struct pta_loop *loop)
         if (call > loop->compressible)
             pta_returns_push(&walk->returns, call->return_address);
     }
-    walk->bit_count = (uint32_t)(31 - __builtin_ctz(loop->bits));
-    walk->bits = (uint64_t)loop->bits << walk->bit_count >> 32;
+    for (const int8_t *side = loop->sides; *side >= 0; side++, walk->bit_count++)
+        walk->bits = walk->bits << 1 | (*side != 0);
     walk->last_ip = loop->last_ip;
     walk->clock = loop->clock;
     size_t depth = (size_t)(loop->top - stack->calls.items) + 1;
@@ -115,14 +128,14 @@ static const uint8_t *run_loop(struct pta_stream *stream, const uint8_t *at, con
     struct pta_loop *loop = &decoder->loop;
     loop->at = at;
     loop->end = end;
-    loop->node = pta_graph_node(graph, stream->at.ip);
+    loop->node = pta_graph_node(graph, &decoder->code, stream->at.ip);
     if (!loop->node || !pta_graph_prepare(graph))
         return at;
     set_up(stream, loop);
     do {
         loop->nodes = (const char *)graph->nodes.items;
-        loop->targets = graph->targets;
-        loop->target_mask = (uint32_t)graph->target_slots - 1;
+        loop->targets = (const char *)graph->targets;
+        loop->target_mask = pta_target_mask(graph);
         loop->rows = decoder->figures.rows;
     } while (attend(decoder, loop, run(loop)));
     take_results(stream, loop);
@@ -131,12 +144,10 @@ static const uint8_t *run_loop(struct pta_stream *stream, const uint8_t *at, con
 
 void pta_follow_graph(struct pta_stream *stream, uint64_t limit)
 {
-    if (stream->walk.offset + PTA_LONGEST_STEP > limit)
-        return;
     const uint8_t *start = pta_stream_bytes(stream, stream->walk.offset), *at = start;
-    const uint8_t *end = pta_stream_bytes(stream, limit - PTA_LONGEST_STEP);
+    const uint8_t *end = pta_stream_bytes(stream, limit);
     if (stream->at.flow != PTA_FLOW_RUNNING) {
-        for (size_t size = 1; size && at < end; at += size)
+        for (size_t size = 1; size && at + 2 <= end; at += size)
             size = take_timing(&stream->walk.clock, at);
     } else if (stream->stack.calls.count &&
                stream->walk.clock.tsc < stream->decoder->code.era_end) {

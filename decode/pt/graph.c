@@ -2,7 +2,7 @@
 
 #include "decode/pt/blocks.h"
 
-#define MAX_RUN_INSTRUCTIONS 30000      /* two runs fit a node's count */
+#define MAX_RUN_BLOCKS 256
 #define MAX_GRAPH_SIZE (1024 * PTA_MIB) /* keeps offsets within 32 bits */
 #define FIRST_SLOTS 256
 /* A target lies in its home slot or in another of the same aligned group. */
@@ -10,45 +10,35 @@
 /* Slots for each target. Two that share a home and take turns are slow. */
 #define SPARSENESS 8
 
-uint32_t pta_graph_node(struct pta_graph *graph, uint64_t address)
+/* What a direct branch means if it is taken; false if there is no code at its target. */
+static bool move_of(struct pta_code *code, const struct pta_block *block, struct pta_move *move)
 {
-    uint32_t node = (uint32_t)pta_map_get(&graph->node_at, address);
-    if (node)
-        return node;
-    size_t index = pta_max(graph->nodes.count, 1);
-    node = (uint32_t)(index * sizeof(struct pta_node));
-    if (!pta_array_reserve(&graph->nodes, index + 1) ||
-        !pta_array_reserve(&graph->addresses, index + 1) ||
-        !pta_map_put(&graph->node_at, address, node))
-        return 0;
-    graph->nodes.items[index] = (struct pta_node){ .kind = PTA_NODE_NEW };
-    graph->addresses.items[index] = address;
-    graph->nodes.count = graph->addresses.count = index + 1;
-    return node;
-}
-
-static void move_of(const struct pta_block *block, const struct pta_place *place, uint64_t to,
-                    struct pta_move *move)
-{
-    pta_move_between(block->place, place, block->branch, block->address + block->size, to, move);
+    uint64_t to = pta_block_target(block, true);
+    const struct pta_place *place =
+        pta_place_holds(block->place, to) ? block->place : pta_code_known_place(code, to);
+    if (place)
+        pta_move_between(block->place, place, block->branch, block->address + block->size, to,
+                         move);
+    return place;
 }
 
 /* Follows the direct jumps that mean nothing to the call stack, and counts the instructions up to
- * the end of the block that it gives. NULL if code is missing, or if no packet is ever needed. */
-static struct pta_block *run_from(struct pta_code *code, uint64_t address, uint32_t *instructions)
+ * the end of the block that it gives. False if code is missing. */
+static bool run_from(struct pta_code *code, uint64_t address, struct pta_block *block,
+                     uint32_t *instructions)
 {
-    struct pta_block *block = pta_block_at(code, address);
-    if (!block || !pta_block_find_packet(code, block))
-        return NULL;
-    for (;; block = block->successors[true]) {
+    for (unsigned blocks = 1; pta_block_decode(code, address, block); blocks++) {
         *instructions += block->instructions;
-        if (block->branch > PTA_BRANCH_JUMP || *instructions > MAX_RUN_INSTRUCTIONS)
-            return block;
+        if (block->branch > PTA_BRANCH_JUMP || blocks == MAX_RUN_BLOCKS)
+            return true;
         struct pta_move move;
-        move_of(block, block->successors[true]->place, block->successors[true]->address, &move);
+        if (!move_of(code, block, &move))
+            return false;
         if (move.kind != PTA_MOVE_NONE)
-            return block;
+            return true;
+        address = move.address;
     }
+    return false;
 }
 
 static uint64_t owner_of(const struct pta_place *place)
@@ -70,55 +60,89 @@ static enum pta_node_kind kind_of_direct(const struct pta_block *block, const st
     return move->kind == PTA_MOVE_CALL ? PTA_NODE_CALL : PTA_NODE_OTHER;
 }
 
-static bool describe_direct(struct pta_graph *graph, struct pta_code *code,
-                            const struct pta_block *block, struct pta_node *node)
+static bool describe_direct(struct pta_code *code, const struct pta_block *block,
+                            struct pta_node *node, enum pta_node_kind *kind)
 {
-    uint64_t to = pta_block_target(block, true);
-    const struct pta_place *place =
-        pta_place_holds(block->place, to) ? block->place : pta_code_known_place(code, to);
-    if (!place)
-        return false;
     struct pta_move move;
-    move_of(block, place, to, &move);
-    node->kind = (uint16_t)kind_of_direct(block, &move);
-    node->row = place->row;
-    if (node->kind != PTA_NODE_STUB_CALL)
-        return (node->successors[true] = pta_graph_node(graph, to));
-    uint32_t instructions = node->instructions;
-    const struct pta_block *stub = run_from(code, to, &instructions);
-    node->instructions = (uint16_t)instructions;
-    if (stub && (stub->branch != PTA_BRANCH_INDIRECT_JUMP || !stub->place->hidden))
-        node->kind = PTA_NODE_OTHER;
-    return stub;
+    if (!move_of(code, block, &move))
+        return false;
+    *kind = kind_of_direct(block, &move);
+    node->row = *kind == PTA_NODE_BRANCH ? 0 : move.place.row;
+    if (*kind != PTA_NODE_STUB_CALL)
+        return true;
+    struct pta_block stub;
+    if (!run_from(code, move.address, &stub, &node->instructions))
+        return false;
+    if (stub.branch != PTA_BRANCH_INDIRECT_JUMP || !stub.place->hidden)
+        *kind = PTA_NODE_OTHER;
+    return true;
 }
 
-bool pta_graph_decode_node(struct pta_graph *graph, struct pta_code *code, uint32_t node)
+static bool describe(struct pta_code *code, const struct pta_block *block, struct pta_node *node,
+                     enum pta_node_kind *kind)
 {
-    uint32_t instructions = 0;
-    const struct pta_block *block = run_from(code, pta_node_address(graph, node), &instructions);
-    if (!block)
-        return false;
-    struct pta_node fresh = { .instructions = (uint16_t)instructions, .kind = PTA_NODE_OTHER };
-    if (block->branch <= PTA_BRANCH_CONDITIONAL && !describe_direct(graph, code, block, &fresh))
-        return false;
-    if (block->branch == PTA_BRANCH_RETURN) {
-        fresh.kind = PTA_NODE_RETURN;
-    } else if (block->branch == PTA_BRANCH_INDIRECT_JUMP) {
-        fresh.kind = PTA_NODE_INDIRECT_JUMP;
-        fresh.owner = block->place->hidden ? PTA_UNKNOWN_ADDRESS : owner_of(block->place);
-    } else if (block->branch >= PTA_BRANCH_CALL && block->branch <= PTA_BRANCH_INDIRECT_CALL) {
-        fresh.kind =
-            block->branch == PTA_BRANCH_INDIRECT_CALL ? PTA_NODE_INDIRECT_CALL : fresh.kind;
-        if (!(fresh.successors[false] = pta_graph_node(graph, pta_block_target(block, false))))
-            return false;
-    }
-    *pta_node_of(graph, node) = fresh;
+    if (block->branch <= PTA_BRANCH_CONDITIONAL)
+        return describe_direct(code, block, node, kind);
+    if (block->branch == PTA_BRANCH_INDIRECT_JUMP)
+        node->owner = block->place->hidden ? PTA_UNKNOWN_ADDRESS : owner_of(block->place);
+    *kind = block->branch == PTA_BRANCH_INDIRECT_JUMP   ? PTA_NODE_INDIRECT_JUMP
+            : block->branch == PTA_BRANCH_INDIRECT_CALL ? PTA_NODE_INDIRECT_CALL
+            : block->branch == PTA_BRANCH_RETURN        ? PTA_NODE_RETURN
+                                                        : PTA_NODE_OTHER;
     return true;
+}
+
+uint32_t pta_graph_node(struct pta_graph *graph, struct pta_code *code, uint64_t address)
+{
+    uint32_t link = (uint32_t)pta_map_get(&graph->node_at, address);
+    if (link)
+        return link;
+    size_t index = pta_max(graph->nodes.count, 1);
+    link = (uint32_t)(index * sizeof(struct pta_node));
+    struct pta_node node = { .successors = { link + PTA_NODE_UNSEEN,
+                                             link + PTA_NODE_UNSEEN_TAKEN } };
+    struct pta_block block;
+    enum pta_node_kind kind;
+    if (!run_from(code, address, &block, &node.instructions) ||
+        !describe(code, &block, &node, &kind) || !pta_array_reserve(&graph->nodes, index + 1) ||
+        !pta_array_reserve(&graph->addresses, index + 1) ||
+        !pta_map_put(&graph->node_at, address, link + kind))
+        return 0;
+    graph->nodes.items[index] = node;
+    graph->addresses.items[index] = (struct pta_node_addresses){
+        address, { pta_block_target(&block, false), pta_block_target(&block, true) }
+    };
+    graph->nodes.count = graph->addresses.count = index + 1;
+    return link + kind;
+}
+
+static struct pta_node *node_of(const struct pta_graph *graph, uint32_t link)
+{
+    return &graph->nodes.items[link / sizeof(struct pta_node)];
+}
+
+/* Whether direct calls and tail calls lead from a link to an unseen one, or on for too long. */
+static bool leads_back(const struct pta_graph *graph, uint32_t link, uint32_t unseen)
+{
+    for (unsigned i = 0; i < PTA_MAX_DIRECT_BRANCHES; i++) {
+        if (pta_node_kind(link) != PTA_NODE_CALL && pta_node_kind(link) != PTA_NODE_TAIL)
+            return link == unseen;
+        link = node_of(graph, link)->successors[true];
+    }
+    return true;
+}
+
+uint32_t pta_graph_link(struct pta_graph *graph, struct pta_code *code, uint32_t unseen)
+{
+    uint32_t link = pta_graph_node(graph, code, pta_node_address(graph, unseen));
+    if (!link || leads_back(graph, link, unseen))
+        return 0;
+    return node_of(graph, unseen)->successors[unseen & 1] = link;
 }
 
 static size_t home_of(const struct pta_graph *graph, uint64_t address)
 {
-    return pta_target_home(address, (uint32_t)graph->target_slots - 1);
+    return pta_target_home(address, pta_target_mask(graph)) / sizeof(struct pta_target);
 }
 
 /* Whatever had the home slot moves to `slot`. */
@@ -164,7 +188,7 @@ bool pta_graph_fetch_target(struct pta_graph *graph, struct pta_code *code, uint
     }
     /* The inner loop doesn't sign-extend an address. */
     const struct pta_place *place = address >> 47 ? NULL : pta_code_known_place(code, address);
-    uint32_t node = place ? pta_graph_node(graph, address) : 0;
+    uint32_t node = place ? pta_graph_node(graph, code, address) : 0;
     if (!node)
         return false;
     struct pta_target target = { address, owner_of(place), node, place->row, PTA_NODE_OTHER };
@@ -184,9 +208,10 @@ bool pta_graph_prepare(struct pta_graph *graph)
 
 bool pta_graph_is_full(const struct pta_graph *graph)
 {
-    size_t size = graph->nodes.capacity * (sizeof(struct pta_node) + sizeof(uint64_t)) +
-                  graph->node_at.capacity * sizeof(struct pta_map_slot) +
-                  graph->target_slots * sizeof(struct pta_target);
+    size_t size =
+        graph->nodes.capacity * (sizeof(struct pta_node) + sizeof(struct pta_node_addresses)) +
+        graph->node_at.capacity * sizeof(struct pta_map_slot) +
+        graph->target_slots * sizeof(struct pta_target);
     return graph->nodes.count > FIRST_SLOTS && size > pta_min(graph->limit, MAX_GRAPH_SIZE);
 }
 

@@ -7,26 +7,29 @@
 #include "decode/pt/graph.h"
 
 #define PTA_MTC_OPCODE 0x59
-/* Must be readable from any byte before the end: a CYC of two bytes, and the longest TIP. */
-#define PTA_LONGEST_STEP 11
-
-/* The bit that ends a TNT's branches, once they are all shifted out before it. */
-#define PTA_NO_BITS (1U << 31)
+#define PTA_TNT_BITS 6
+/* A TNT's branches are a list of sides, each the offset of a successor in a node; this ends it. */
+#define PTA_NO_SIDE (-1)
 
 enum pta_loop_stop {
     PTA_LOOP_AT_PACKET, /* at the end, or at a packet that it doesn't take */
-    PTA_LOOP_AT_NODE,   /* which is new, or is for the general engine */
+    PTA_LOOP_AT_CUT_PACKET,
+    PTA_LOOP_AT_NODE,   /* which is unseen, or can't be taken in the plain way */
     PTA_LOOP_NO_TARGET, /* at `target` */
     PTA_LOOP_OUTLIER,   /* a call lies outside its histogram; all else is done */
-    PTA_LOOP_UNUSUAL,   /* the stack can't take the next step in the plain way */
+};
+
+/* By the high bits of a TIP: which bits of the address it gives and keeps, and its size. */
+struct pta_tip_forms {
+    uint64_t given[8], kept[8], size[8];
 };
 
 struct pta_loop {
+    /* Only a PSB or zeroes may lie at `end`: packets of one byte are taken without a check. */
     const uint8_t *at, *end;
-    uint32_t bits; /* what is left of the TNT before `at`, the oldest branch highest */
+    const int8_t *sides; /* what is left of the TNT before `at` */
     uint32_t node, target_mask;
-    const char *nodes;
-    const struct pta_target *targets;
+    const char *nodes, *targets;
     uint64_t last_ip, target;
     uint64_t now; /* of the last packet used */
     uint64_t era_end, spent;
@@ -35,16 +38,15 @@ struct pta_loop {
      * above `compressible` stand in for the top of the CPU's return stack. */
     struct pta_call *top, *last, *floor, *compressible;
     bool returned_by_tip;
-    uint8_t short_cyc; /* the low bits of a one-byte CYC; none while the clock isn't steady */
+    uint32_t short_cyc; /* the low bits of a one-byte CYC; none while the clock isn't steady */
     struct pta_row *rows;
     struct pta_figures *figures;
     struct pta_listener *listener;
     struct pta_pt_clock clock;
     struct pta_row *outlier;
     uint64_t outlier_ticks;
-    uint8_t tnt_bits[UINT8_MAX + 1]; /* by a TNT's byte: the top byte of `bits` */
-    /* By the high bits of a TIP: which bits of the last address it replaces, and its size. */
-    uint64_t tip_masks[8], tip_kept[8], tip_sizes[8];
+    struct pta_tip_forms tips;
+    int8_t tnt_sides[2 << PTA_TNT_BITS][8]; /* by the high seven bits of a TNT */
 };
 
 void pta_loop_init(struct pta_loop *loop);

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <string.h>
+#include <wchar.h>
 
 #include "decode/base/util.h"
 #include "decode/pt/decoder.h"
@@ -76,11 +77,26 @@ struct pt_packet_decoder *pta_packets_open(const struct pta_pt_config *config, c
     return packets;
 }
 
+/* Where libipt's search, which is far slower, may as well begin. Wherever a PSB lies, it holds
+ * one of two aligned words. */
+static const uint8_t *skip_to_psb(const uint8_t *begin, const uint8_t *end)
+{
+    static const uint32_t words[] = { 0x82028202, 0x02820282 };
+    const uint8_t *aligned = begin + -(uintptr_t)begin % sizeof(wchar_t), *first = end;
+    for (size_t i = 0; i < PTA_COUNT(words); i++) {
+        const void *found = wmemchr((const void *)aligned, (wchar_t)words[i],
+                                    (size_t)(first - aligned) / sizeof(wchar_t));
+        first = found ? found : first;
+    }
+    return first - pta_min((size_t)(first - begin), PTA_PSB_SIZE);
+}
+
 int pta_find_psb(const struct pta_pt_config *config, const uint8_t *begin, const uint8_t *end,
                  const uint8_t **found)
 {
     if (end - begin < PTA_PSB_SIZE)
         return 0;
+    begin = skip_to_psb(begin, end);
     struct pt_config libipt = pta_pt_libipt_config(config, begin, end);
     struct pt_packet_decoder *packets = pt_pkt_alloc_decoder(&libipt);
     if (!packets)
