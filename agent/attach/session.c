@@ -96,12 +96,13 @@ static int outwait(const struct session *session, unsigned states, struct pta_er
                     "the agent in process %d does not respond", session->target.pid);
 }
 
-/* Until an agent has started it can't be told whether there will be one. */
+/* While an agent starts or stops, it can't be told whether there will be one. */
 static int open_settled(struct session *session, const struct pta_task *task,
                         struct pta_error *error)
 {
     int result = open_session(session, task, error);
-    return result < 0 ? result : outwait(session, 1U << PTA_AGENT_STARTING, error);
+    unsigned changing = 1U << PTA_AGENT_STARTING | 1U << PTA_AGENT_STOPPING;
+    return result < 0 ? result : outwait(session, changing, error);
 }
 
 static int await_recording(const struct session *session, struct pta_error *error)

@@ -30,6 +30,7 @@ enum pta_agent_state {
     PTA_AGENT_IDLE, /* never started, detached, or gave up: see `error` */
     PTA_AGENT_STARTING,
     PTA_AGENT_RECORDING,
+    PTA_AGENT_STOPPING,
 };
 
 /* For the injector to read from outside. An attached agent reports here, not on stderr. */

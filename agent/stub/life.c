@@ -349,6 +349,8 @@ void pta_life_exit(void)
 
 void pta_life_detach(void)
 {
+    atomic_compare_exchange_strong(&ptagent_status.state, &(int){ PTA_AGENT_RECORDING },
+                                   PTA_AGENT_STOPPING);
     ask_to_stop(PTA_STOP_FINAL);
     pta_bell_ring(&shared->bell);
 }
