@@ -3,8 +3,7 @@
 import re
 import subprocess
 
-import pytest
-from harness import ROOT, environment, free_port, needs_model, run
+from harness import PATIENCE, PTMODEL, ROOT, environment, free_port, run
 from manual import PAGES, anchor_of
 
 
@@ -36,7 +35,10 @@ def test_every_message_that_troubleshooting_explains_is_in_the_code():
     assert [m for m in messages if m not in code] == []
 
 
-@pytest.mark.parametrize("options, source", [([], ""), pytest.param(["--model"], "intel_pt", marks=needs_model)])
-def test_the_demo_shows_named_samples(options, source):
-    output = run(ROOT / "deploy/demo", *options, stdin=subprocess.DEVNULL, env=environment(listen=free_port()))
-    assert '"tsc":"0x' in output and "sqlite3VdbeExec" in output and f"Source: {source}" in output
+def test_the_demo_shows_named_samples():
+    # One after the other, since each runs the build in the same folder.
+    for options in [[], ["--model"]] if PTMODEL.exists() else [[]]:
+        env = environment(listen=free_port())
+        output = run(ROOT / "deploy/demo", *options, stdin=subprocess.DEVNULL, env=env, timeout=5 * PATIENCE)
+        assert '"tsc":"0x' in output and "sqlite3VdbeExec" in output
+        assert ("Source: intel_pt" if options else "Source: ") in output

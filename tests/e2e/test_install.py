@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -64,7 +63,7 @@ def build_package_from_git(folder):
     clone = folder / "clone"
     run(tool("git"), "clone", "--depth=1", f"file://{ROOT}", clone)
     run("cmake", "-B", "build", "-DCMAKE_INSTALL_PREFIX=/usr", cwd=clone)
-    subprocess.run(["cmake", "--build", "build", "--target", "package"], cwd=clone, check=True, timeout=20 * PATIENCE)
+    run("cmake", "--build", "build", "--target", "package", cwd=clone, timeout=20 * PATIENCE)
     (package,) = clone.glob("build/ptagent_*.deb")
     package = package.rename(folder / package.name)
     shutil.rmtree(clone)
