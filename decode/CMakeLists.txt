@@ -1,6 +1,7 @@
 pkg_check_modules(ELFUTILS REQUIRED IMPORTED_TARGET libelf libdw)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET GLOBAL jansson)
 pkg_check_modules(ZLIB REQUIRED IMPORTED_TARGET GLOBAL zlib)
+pkg_check_modules(ZSTD REQUIRED IMPORTED_TARGET libzstd)
 find_library(IPT_LIBRARY ipt REQUIRED)
 find_library(ZYDIS_LIBRARY Zydis REQUIRED)
 include(CheckLibraryExists)
@@ -23,6 +24,7 @@ target_link_libraries(pta_decode PUBLIC
   PkgConfig::ELFUTILS
   PkgConfig::JANSSON
   PkgConfig::ZLIB
+  PkgConfig::ZSTD
   ${IPT_LIBRARY}
   ${ZYDIS_LIBRARY}
   ${UNWIND_LIBRARY}

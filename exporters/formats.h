@@ -26,6 +26,7 @@ struct pta_export {
     uint64_t rows;       /* functions and table: only the hottest so many; 0 for all */
     uint32_t columns;    /* table: the terminal's width; 0 for no limit */
     const char *sort;    /* functions and table: one of pta_sort_names; NULL for the hottest */
+    const char *spool_folder; /* json: for long lists of gaps; NULL in a host, to use the heap */
 };
 
 struct pta_writer;

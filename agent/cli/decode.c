@@ -8,51 +8,22 @@
 #include <unistd.h>
 
 #include "agent/cli/commands.h"
+#include "agent/cli/decode_messages.h"
 #include "agent/cli/decode_options.h"
-#include "decode/base/now.h"
+#include "decode/base/util.h"
 #include "decode/model/select.h"
 
 #define SYMBOL_CACHE_LIMIT (48 * PTA_MIB)
 #define HUGE_PAGE (2 * PTA_MIB)
 #define HEAP_STEP (64 * PTA_MIB)
-#define BAR_WIDTH 40
-#define BAR_PAUSE (100 * PTA_MILLISECOND)
-
-/* A short run shows none. */
-struct progress_bar {
-    uint64_t due_ns;
-    bool is_shown;
-};
 
 struct job {
     const struct pta_decode_options *options;
     struct pta_playback playback;
     struct pta_report report;
     struct pta_buffer perf_file;
-    struct progress_bar bar;
+    struct pta_progress_bar *bar;
 };
-
-static void draw_bar(void *context, uint64_t done, uint64_t total)
-{
-    struct progress_bar *bar = context;
-    uint64_t now = pta_now_ns();
-    if (now < bar->due_ns)
-        return;
-    char cells[BAR_WIDTH + 1] = "";
-    memset(cells, '#', pta_scale(done, BAR_WIDTH, total));
-    fprintf(stderr, "\rdecoding [%-*s] %3u%% of %.1f MiB", BAR_WIDTH, cells,
-            (unsigned)pta_scale(done, 100, total), (double)total / PTA_MIB);
-    fflush(stderr);
-    *bar = (struct progress_bar){ now + BAR_PAUSE, true };
-}
-
-static void clear_bar(struct progress_bar *bar)
-{
-    if (bar->is_shown)
-        fputs("\r\033[K", stderr);
-    fflush(stderr);
-    bar->is_shown = false;
-}
 
 static void on_bus_error(int signal)
 {
@@ -79,13 +50,9 @@ static int check_request(const struct job *job, struct pta_error *error)
                         origin->has_call_time ? "give the TSC's rate with --tsc-hz"
                                               : "record with tsc=1",
                         "the recording has no times, which a profile or a filter by time needs");
-    if (!options->query.pid && !options->query.tid)
+    if ((!options->query.pid && !options->query.tid) ||
+        pta_next_thread(recording, &options->query, &(struct pta_thread_walk){ 0 }))
         return 0;
-    pta_array_each (process, &recording->processes)
-        for (const struct pta_recorded_thread *thread = (*process)->first_thread; thread;
-             thread = thread->next)
-            if (pta_thread_is_wanted(thread, &options->query))
-                return 0;
     return pta_fail(error, ESRCH, "`--format json --limit 1` lists its threads",
                     "nothing in the recording has that pid and tid");
 }
@@ -122,7 +89,8 @@ static int write_output(struct job *job, struct pta_error *error)
     const struct pta_format *format = options->format;
     struct pta_export export = { .report = &job->report,
                                  .recording = &job->perf_file,
-                                 .sort = options->sort };
+                                 .sort = options->sort,
+                                 .spool_folder = options->recording.spool_folder };
     if (!(format->needs & PTA_NEEDS_CURSOR))
         export.rows = options->query.limit;
     else if (!(export.cursor = open_events(job)))
@@ -131,8 +99,7 @@ static int write_output(struct job *job, struct pta_error *error)
     struct winsize window = { 0 };
     if (!options->output && ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) == 0) {
         /* The bar would run into the output. */
-        clear_bar(&job->bar);
-        job->playback.progress = NULL;
+        pta_progress_bar_stop(job->bar);
         export.columns = window.ws_col;
     }
     int result = options->output ? pta_export_to_file(format, &export, options->output, error)
@@ -154,31 +121,29 @@ static int run(struct job *job, struct pta_error *error)
     /* For its notes, which tell where the trace is broken. */
     if (result == 0 && job->playback.saw_fault && !(needs & PTA_NEEDS_REPORT))
         pta_playback_report(&job->playback, &job->report);
-    clear_bar(&job->bar);
     return result;
 }
 
 static int play(struct pta_recording *recording, const struct pta_decode_options *options,
-                struct pta_error *error)
+                struct pta_progress_bar *bar, struct pta_error *error)
 {
     struct pta_catalog catalog = { 0 };
-    struct pta_modules *modules = pta_modules_new(
-        &catalog, &(struct pta_modules_options){ options->debug_dirs, recording->symfs,
-                                                 SYMBOL_CACHE_LIMIT, false });
+    struct pta_modules_options symbols = { .debug_dirs = options->debug_dirs,
+                                           .symfs = recording->symfs,
+                                           .cache_limit = SYMBOL_CACHE_LIMIT };
+    struct pta_modules *modules = pta_modules_new(&catalog, &symbols);
     if (!modules)
         return pta_fail_memory(error);
     struct job job = {
         .options = options,
-        .playback = { recording, modules, options->query, options->engine, options->jobs,
-                      isatty(STDERR_FILENO) ? draw_bar : NULL, &job.bar, false },
+        .playback = { recording, modules, symbols, options->query, options->engine, false },
         .report.catalog = &catalog,
-        .bar.due_ns = pta_now_ns() + BAR_PAUSE,
+        .bar = bar,
     };
     job.playback.query.instructions = options->format->needs & PTA_NEEDS_INSTRUCTIONS;
     int result = run(&job, error);
-    const struct pta_error *problem;
-    for (size_t i = 0; (problem = pta_modules_problem(modules, i)); i++)
-        pta_recording_note(recording, problem);
+    pta_recording_note_modules(recording, modules);
+    pta_decode_drop_minor_notes(recording, &job.report);
     pta_buffer_free(&job.perf_file);
     pta_report_clear(&job.report);
     pta_modules_free(modules);
@@ -216,11 +181,15 @@ static int decode(const struct pta_decode_options *options, struct pta_error *er
     signal(SIGBUS, on_bus_error);
     use_huge_pages();
     struct pta_recording recording;
-    int result = pta_recording_open(&recording, &options->recording, error);
+    struct pta_progress_bar bar;
+    struct pta_recording_options source = options->recording;
+    pta_progress_bar_start(&bar);
+    source.progress = &bar.progress;
+    int result = pta_recording_open(&recording, &source, error);
     if (result == 0)
-        result = play(&recording, options, error);
-    pta_array_each (note, &recording.notes)
-        pta_cli_fail(note, 0);
+        result = play(&recording, options, &bar, error);
+    pta_progress_bar_stop(&bar);
+    pta_decode_print_notes(&recording);
     pta_recording_close(&recording);
     return result;
 }

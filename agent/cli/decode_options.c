@@ -282,7 +282,7 @@ static int read_flag(struct parser *parser, enum flag flag, char *text)
     else if (flag == DECODER)
         options->engine = word(parser, text, engines);
     else if (flag == JOBS)
-        options->jobs = (unsigned)number(parser, text, 1, MAX_JOBS);
+        options->recording.jobs = (unsigned)number(parser, text, 1, MAX_JOBS);
     else if (flag == SYMFS)
         options->recording.symfs = folder(parser, text);
     else if (flag == DEBUG_DIR)
@@ -388,7 +388,7 @@ int pta_decode_options_parse(struct pta_decode_options *options, int argc, char 
     *options =
         (struct pta_decode_options){ .recording.spool_folder = spool && *spool ? spool : "/var/tmp",
                                      .debug_dirs = getenv("PTAGENT_DEBUG_DIR"),
-                                     .jobs = count_cores() };
+                                     .recording.jobs = count_cores() };
     if (!pta_array_reserve(&options->recording.elves, (size_t)argc) ||
         !pta_array_reserve(&options->recording.sidebands, (size_t)argc))
         return pta_fail_memory(error);

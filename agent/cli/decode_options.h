@@ -10,7 +10,6 @@ struct pta_decode_options {
     const char *output; /* NULL for standard output */
     const char *debug_dirs, *sort;
     enum pta_engine engine;
-    unsigned jobs;
     struct pta_query query;  /* but for its span: */
     uint64_t from_ns, to_ns; /* after the recording's start; a to_ns of 0 has no end */
     bool wants_help;

@@ -32,6 +32,7 @@ int pta_builder_input(struct pta_builder *builder, const char *path, struct pta_
     int result = pta_input_open(input, path, builder->options->spool_folder, error);
     if (result < 0)
         return result;
+    pta_input_close_descriptor(input);
     pta_builder_adopt(builder, input);
     return builder->failed ? pta_fail_memory(error) : 0;
 }
@@ -39,24 +40,27 @@ int pta_builder_input(struct pta_builder *builder, const char *path, struct pta_
 /* Zeroed memory, or NULL if there is none or its place in a list could not be reserved. */
 static void *allocate(struct pta_builder *builder, bool has_place, size_t size)
 {
-    void *memory = has_place ? calloc(1, size) : NULL;
+    void *memory = has_place ? pta_spill_new(&builder->recording->spill, size) : NULL;
     builder->failed |= !memory;
     return memory;
 }
 
-static void remember(struct pta_builder *builder, struct pta_map *map, uint64_t key, void *value)
+static void remember(struct pta_builder *builder, struct pta_directory *directory, uint32_t number,
+                     void *thing)
 {
-    builder->failed |= !pta_map_put(map, key, (uintptr_t)value);
+    builder->failed |= !pta_directory_put(directory, &builder->recording->spill, number, thing);
 }
 
-static uint64_t lane_key(uint32_t cpu, int32_t tid)
+void pta_builder_forget(struct pta_builder *builder, struct pta_directory *directory,
+                        int32_t number)
 {
-    return cpu == PTA_PERF_NO_CPU ? UINT64_C(1) << 32 | (uint32_t)tid : cpu;
+    remember(builder, directory, (uint32_t)number, NULL);
 }
 
 struct pta_lane *pta_builder_find_lane(const struct pta_builder *builder, uint32_t cpu, int32_t tid)
 {
-    return (struct pta_lane *)pta_map_get(&builder->lane_index, lane_key(cpu, tid));
+    return cpu == PTA_PERF_NO_CPU ? pta_directory_get(&builder->thread_lanes, (uint32_t)tid)
+                                  : pta_directory_get(&builder->cpu_lanes, cpu);
 }
 
 struct pta_lane *pta_builder_lane(struct pta_builder *builder, uint32_t cpu, int32_t tid)
@@ -64,23 +68,26 @@ struct pta_lane *pta_builder_lane(struct pta_builder *builder, uint32_t cpu, int
     struct pta_lane *lane = pta_builder_find_lane(builder, cpu, tid);
     if (lane)
         return lane;
-    bool has_place = pta_array_reserve(&builder->lanes, builder->lanes.count + 1);
+    bool has_place = pta_spill_room(&builder->recording->spill, &builder->lanes);
     if (!(lane = allocate(builder, has_place, sizeof *lane)))
         return NULL;
     lane->cpu = cpu;
     lane->tid = tid;
     builder->lanes.items[builder->lanes.count++] = lane;
-    remember(builder, &builder->lane_index, lane_key(cpu, tid), lane);
+    if (cpu == PTA_PERF_NO_CPU)
+        remember(builder, &builder->thread_lanes, (uint32_t)tid, lane);
+    else
+        remember(builder, &builder->cpu_lanes, cpu, lane);
     return lane;
 }
 
 struct pta_recorded_process *pta_builder_process(struct pta_builder *builder, int32_t pid)
 {
     struct pta_recording *recording = builder->recording;
-    struct pta_recorded_process *process = (void *)pta_map_get(&builder->processes, (uint32_t)pid);
+    struct pta_recorded_process *process = pta_directory_get(&builder->processes, (uint32_t)pid);
     if (process)
         return process;
-    bool has_place = pta_array_reserve(&recording->processes, recording->processes.count + 1);
+    bool has_place = pta_spill_room(&recording->spill, &recording->processes);
     if (!(process = allocate(builder, has_place, sizeof *process)))
         return NULL;
     process->pid = pid;
@@ -92,7 +99,7 @@ struct pta_recorded_process *pta_builder_process(struct pta_builder *builder, in
 struct pta_recorded_thread *pta_builder_thread(struct pta_builder *builder, int32_t pid,
                                                int32_t tid)
 {
-    struct pta_recorded_thread *thread = (void *)pta_map_get(&builder->threads, (uint32_t)tid);
+    struct pta_recorded_thread *thread = pta_directory_get(&builder->threads, (uint32_t)tid);
     if (thread && (pid == -1 || thread->process->pid == pid))
         return thread;
     struct pta_recorded_process *process = pta_builder_process(builder, pid == -1 ? tid : pid);
@@ -110,7 +117,7 @@ struct pta_recorded_event *pta_builder_event(struct pta_builder *builder,
                                              struct pta_perf_layout layout)
 {
     struct pta_recording *recording = builder->recording;
-    bool has_place = pta_array_reserve(&recording->events, recording->events.count + 1);
+    bool has_place = pta_spill_room(&recording->spill, &recording->events);
     struct pta_recorded_event *event = allocate(builder, has_place, sizeof *event);
     if (event) {
         event->layout = layout;
@@ -220,15 +227,17 @@ void pta_builder_free(struct pta_builder *builder)
         pta_spill_free(spill, &(*lane)->chunks);
         pta_spill_free(spill, &(*lane)->stops);
         pta_spill_free(spill, &(*lane)->turns);
-        free(*lane);
+        pta_spill_free(spill, &(*lane)->segments);
+        pta_spill_release(spill, *lane, sizeof **lane);
     }
     pta_pager_release(&builder->pager);
-    pta_array_free(&builder->lanes);
+    pta_spill_free(spill, &builder->lanes);
     pta_spill_free(spill, &builder->records);
     pta_spill_free(spill, &builder->pinned);
     pta_spill_free(spill, &builder->build_ids);
-    pta_map_free(&builder->lane_index);
-    pta_map_free(&builder->threads);
-    pta_map_free(&builder->processes);
+    pta_directory_free(&builder->cpu_lanes, spill);
+    pta_directory_free(&builder->thread_lanes, spill);
+    pta_directory_free(&builder->threads, spill);
+    pta_directory_free(&builder->processes, spill);
     pta_map_free(&builder->build_id_index);
 }

@@ -3,6 +3,7 @@
  * thread its part. One thread at a time. */
 #pragma once
 
+#include "decode/files/directory.h"
 #include "decode/files/recording.h"
 
 /* Bytes as they were copied out of a ring. */
@@ -18,6 +19,11 @@ struct pta_turn {
     struct pta_recorded_thread *thread;
 };
 
+/* A stretch of a lane without loss, on the tape. */
+struct pta_segment {
+    uint64_t from, to;
+};
+
 /* One ring's trace: a CPU's or a thread's. */
 struct pta_lane {
     uint32_t cpu; /* or PTA_PERF_NO_CPU */
@@ -25,17 +31,11 @@ struct pta_lane {
     PTA_ARRAY(struct pta_chunk) chunks;
     PTA_ARRAY(uint64_t) stops; /* ring offsets at which it was full */
     PTA_ARRAY(struct pta_turn) turns;
+    PTA_ARRAY(struct pta_segment) segments;
     const struct pta_recorded_thread *occupant; /* NULL between turns */
     uint64_t vacated;                           /* a TSC */
     bool is_cut;                                /* its file ends before it does */
 };
-
-/* A stretch of a lane without loss, on the tape. */
-struct pta_segment {
-    uint64_t from, to;
-};
-
-typedef PTA_ARRAY(struct pta_segment) pta_segment_list;
 
 struct pta_pending_record {
     uint64_t time;
@@ -61,7 +61,7 @@ struct pta_builder {
     PTA_ARRAY(struct pta_lane *) lanes;
     pta_mapping_list pinned; /* named by the user, so no record overrides them */
     PTA_ARRAY(struct pta_build_id) build_ids;
-    struct pta_map lane_index, threads, processes;
+    struct pta_directory cpu_lanes, thread_lanes, threads, processes;
     struct pta_map build_id_index; /* by the path's number */
 };
 
@@ -94,6 +94,9 @@ struct pta_recorded_thread *pta_builder_thread(struct pta_builder *builder, int3
                                                int32_t tid);
 struct pta_recorded_event *pta_builder_event(struct pta_builder *builder,
                                              struct pta_perf_layout layout);
+/* A fork's numbers may have belonged to others before. */
+void pta_builder_forget(struct pta_builder *builder, struct pta_directory *directory,
+                        int32_t number);
 /* NULL unless that lane has a trace. */
 struct pta_lane *pta_builder_find_lane(const struct pta_builder *builder, uint32_t cpu,
                                        int32_t tid);
@@ -119,10 +122,8 @@ uint64_t pta_builder_tsc(const struct pta_builder *builder, uint64_t perf_time);
 
 /* pta_builder_finish takes the other steps, in this order. */
 void pta_builder_replay(struct pta_builder *builder);
-void pta_lane_join(struct pta_builder *builder, const struct pta_lane *lane,
-                   pta_segment_list *segments);
-void pta_lane_slice(struct pta_builder *builder, const struct pta_lane *lane,
-                    const pta_segment_list *segments);
+void pta_lane_join(struct pta_builder *builder, struct pta_lane *lane);
+void pta_builder_slice(struct pta_builder *builder);
 int pta_builder_finish(struct pta_builder *builder, const char *name, struct pta_error *error);
 
 void pta_builder_free(struct pta_builder *builder);

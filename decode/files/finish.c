@@ -30,10 +30,11 @@ static bool maps_kernel(const struct pta_recording *recording)
 static void survey_chunk(struct pta_builder *builder, const struct pta_chunk *chunk)
 {
     struct pta_pt_config *config = &builder->recording->config;
+    struct pta_spill *spill = &builder->recording->spill;
     struct pta_tape tape = { 0 };
     struct pta_scanner *scanner =
         pta_scanner_new(&tape, config, pta_recording_pager(builder->recording, 2));
-    if (!scanner || !pta_tape_append(&tape, chunk->bytes, chunk->size)) {
+    if (!scanner || !pta_tape_append(&tape, spill, chunk->bytes, chunk->size)) {
         builder->failed = true;
     } else if (pta_scanner_sync(scanner, 0, tape.size)) {
         scanner->end = pta_min(scanner->at + SURVEY_SIZE, tape.size);
@@ -45,7 +46,7 @@ static void survey_chunk(struct pta_builder *builder, const struct pta_chunk *ch
         }
     }
     pta_scanner_free(scanner);
-    pta_array_free(&tape.extents);
+    pta_spill_free(spill, &tape.extents);
 }
 
 static void apply_options(struct pta_builder *builder)
@@ -152,27 +153,35 @@ static uint64_t earlier(uint64_t a, uint64_t b)
     return a && (a < b || !b) ? a : b;
 }
 
-static void lay_out_lanes(struct pta_builder *builder, struct pta_scanner *scanner)
+static void find_start(struct pta_origin *origin, const struct pta_lane *lane,
+                       struct pta_scanner *scanner)
+{
+    pta_array_each (segment, &lane->segments) {
+        scanner->end = segment->to;
+        if (!pta_scanner_sync(scanner, segment->from, segment->to))
+            continue;
+        origin->has_calls = true;
+        origin->timebase.tsc_start =
+            earlier(origin->timebase.tsc_start, pta_scanner_peek_tsc(scanner));
+        return;
+    }
+}
+
+static void lay_out_lanes(struct pta_builder *builder)
 {
     struct pta_recording *recording = builder->recording;
-    struct pta_timebase *timebase = &recording->origin.timebase;
-    pta_segment_list segments = { 0 };
     pta_array_each (lane, &builder->lanes) {
-        segments.count = 0;
         settle_turns(builder, *lane);
         separate(builder, *lane, recording->tape.size);
-        pta_lane_join(builder, *lane, &segments);
-        pta_lane_slice(builder, *lane, &segments);
-        pta_array_each (segment, &segments) {
-            scanner->end = segment->to;
-            if (!pta_scanner_sync(scanner, segment->from, segment->to))
-                continue;
-            recording->origin.has_calls = true;
-            timebase->tsc_start = earlier(timebase->tsc_start, pta_scanner_peek_tsc(scanner));
-            break;
-        }
+        pta_lane_join(builder, *lane);
     }
-    pta_spill_free(&recording->spill, &segments);
+    struct pta_scanner *scanner =
+        pta_scanner_new(&recording->tape, &recording->config, pta_recording_pager(recording, 2));
+    builder->failed |= !scanner;
+    pta_array_each (lane, &builder->lanes)
+        if (scanner)
+            find_start(&recording->origin, *lane, scanner);
+    pta_scanner_free(scanner);
 }
 
 static int in_order(const void *first, const void *second)
@@ -257,12 +266,8 @@ int pta_builder_finish(struct pta_builder *builder, const char *name, struct pta
     settle_trace(builder);
     settle_clock(builder);
     pta_builder_replay(builder);
-    struct pta_scanner *scanner =
-        pta_scanner_new(&recording->tape, &recording->config, pta_recording_pager(recording, 2));
-    if (scanner)
-        lay_out_lanes(builder, scanner);
-    builder->failed |= !scanner;
-    pta_scanner_free(scanner);
+    lay_out_lanes(builder);
+    pta_builder_slice(builder);
     finish_threads(builder);
     finish_origin(builder);
     if (recording->lost_records)

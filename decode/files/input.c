@@ -12,7 +12,13 @@
 
 #include "decode/base/util.h"
 
-#define SPOOL_REMEDY "set TMPDIR to a writable folder with room for it, or name a file"
+int pta_write_all(int fd, const void *bytes, size_t size)
+{
+    for (ssize_t done = 0, written; (size_t)done < size; done += written)
+        if ((written = write(fd, (const char *)bytes + done, size - (size_t)done)) < 0)
+            return -errno;
+    return 0;
+}
 
 static int copy_all(int from, int to)
 {
@@ -21,9 +27,9 @@ static int copy_all(int from, int to)
         ssize_t size = read(from, block, sizeof block);
         if (size <= 0)
             return size < 0 ? -errno : 0;
-        for (ssize_t done = 0, written; done < size; done += written)
-            if ((written = write(to, block + done, (size_t)(size - done))) < 0)
-                return -errno;
+        int result = pta_write_all(to, block, (size_t)size);
+        if (result < 0)
+            return result;
     }
 }
 
@@ -47,13 +53,13 @@ static int spool(int fd, const char *name, const char *folder, struct pta_error 
         return copy;
     if (copy >= 0)
         close(copy);
-    return pta_fail(error, -result, SPOOL_REMEDY, "can't copy %s into %s: %s", name, folder,
-                    pta_errno_text(-result));
+    return pta_fail(error, -result, PTA_SPOOL_REMEDY ", or name a file",
+                    "can't copy %s into %s: %s", name, folder, pta_errno_text(-result));
 }
 
 /* The file lies in whole granules of its own, with zeroes after it: a pager can then drop a
  * granule blindly, and libipt can look one byte past the end. */
-static int map_file(struct pta_input *input, int fd, struct pta_error *error)
+int pta_input_map(struct pta_input *input, int fd, struct pta_error *error)
 {
     struct stat status;
     if (fstat(fd, &status) == 0) {
@@ -70,27 +76,27 @@ static int map_file(struct pta_input *input, int fd, struct pta_error *error)
             mmap(start, input->size, PROT_READ, MAP_PRIVATE | MAP_FIXED, fd, 0) != MAP_FAILED)
             return 0;
     }
-    return pta_fail(error, errno, "raise ulimit -v, or copy it to a local disk", "can't map %s: %s",
-                    input->name, pta_errno_text(errno));
+    int result = pta_fail(error, errno, "raise ulimit -v, or copy it to a local disk",
+                          "can't map %s: %s", input->name, pta_errno_text(errno));
+    pta_input_close(input);
+    return result;
 }
 
-static int map_descriptor(struct pta_input *input, int fd, const char *spool_folder,
-                          struct pta_error *error)
+/* The descriptor of a regular file with the same bytes. Takes over `fd`. */
+static int as_regular_file(int fd, const char *name, const char *spool_folder,
+                           struct pta_error *error)
 {
     struct stat status = { 0 };
     fstat(fd, &status);
     if (S_ISREG(status.st_mode))
-        return map_file(input, fd, error);
+        return fd;
     /* A device may never end. */
-    if (!S_ISFIFO(status.st_mode) && !S_ISSOCK(status.st_mode))
-        return pta_fail(error, EINVAL, "name a recording, or pipe one in",
-                        "%s is neither a file nor a pipe", input->name);
-    int copy = spool(fd, input->name, spool_folder, error);
-    if (copy < 0)
-        return copy;
-    int result = map_file(input, copy, error);
-    close(copy);
-    return result;
+    int copy = S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode)
+                   ? spool(fd, name, spool_folder, error)
+                   : pta_fail(error, EINVAL, "name a recording, or pipe one in",
+                              "%s is neither a file nor a pipe", name);
+    close(fd);
+    return copy;
 }
 
 int pta_input_open(struct pta_input *input, const char *path, const char *spool_folder,
@@ -102,15 +108,22 @@ int pta_input_open(struct pta_input *input, const char *path, const char *spool_
     if (fd < 0)
         return pta_fail(error, errno, "check its name and permissions", "can't open %s: %s",
                         input->name, pta_errno_text(errno));
-    int result = map_descriptor(input, fd, spool_folder, error);
-    close(fd);
-    if (result < 0)
-        pta_input_close(input);
-    return result;
+    if ((input->fd = as_regular_file(fd, input->name, spool_folder, error)) < 0)
+        return input->fd;
+    input->has_fd = true;
+    return pta_input_map(input, input->fd, error);
+}
+
+void pta_input_close_descriptor(struct pta_input *input)
+{
+    if (input->has_fd)
+        close(input->fd);
+    input->has_fd = false;
 }
 
 void pta_input_close(struct pta_input *input)
 {
+    pta_input_close_descriptor(input);
     if (input->region)
         munmap(input->region, input->region_size);
     *input = (struct pta_input){ 0 };
@@ -140,4 +153,19 @@ void pta_pager_release(struct pta_pager *pager)
 {
     for (unsigned i = 0; i < pager->capacity; i++)
         drop(&pager->held[i]);
+}
+
+void pta_input_copy(const struct pta_input *file, struct pta_pager *pager, const uint8_t *bytes,
+                    size_t size, uint8_t *out)
+{
+    uint64_t offset = (uintptr_t)bytes - (uintptr_t)file->bytes;
+    if (file->has_fd && offset < file->size &&
+        pread(file->fd, out, size, (off_t)offset) == (ssize_t)size)
+        return;
+    for (size_t done = 0, part; done < size; done += part) {
+        part =
+            pta_min(size - done, PTA_PAGER_GRANULE - (uintptr_t)(bytes + done) % PTA_PAGER_GRANULE);
+        pta_pager_touch(pager, bytes + done);
+        memcpy(out + done, bytes + done, part);
+    }
 }

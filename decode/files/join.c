@@ -13,7 +13,7 @@
 struct joining {
     struct pta_builder *builder;
     struct pta_tape *tape;
-    pta_segment_list *segments;
+    struct pta_lane *lane;
     uint64_t from;    /* where the open segment starts */
     uint8_t *scratch; /* LONGEST_MATCH bytes, for snapshots */
 };
@@ -21,14 +21,15 @@ struct joining {
 static void end_segment(struct joining *joining)
 {
     if (joining->tape->size > joining->from)
-        pta_builder_push(joining->builder, joining->segments,
+        pta_builder_push(joining->builder, &joining->lane->segments,
                          (struct pta_segment){ joining->from, joining->tape->size });
     joining->from = joining->tape->size;
 }
 
 static void append(struct joining *joining, const uint8_t *bytes, size_t size)
 {
-    joining->builder->failed |= !pta_tape_append(joining->tape, bytes, size);
+    joining->builder->failed |=
+        !pta_tape_append(joining->tape, &joining->builder->recording->spill, bytes, size);
 }
 
 /* Drops the padding before a chunk that starts where the last one stopped in the ring. */
@@ -78,8 +79,9 @@ static size_t overlap(struct joining *joining, const struct pta_chunk *chunk)
     return known;
 }
 
-static void join_snapshots(struct joining *joining, const struct pta_lane *lane)
+static void join_snapshots(struct joining *joining)
 {
+    const struct pta_lane *lane = joining->lane;
     if (!(joining->scratch = malloc(LONGEST_MATCH))) {
         joining->builder->failed = true;
         return;
@@ -94,8 +96,9 @@ static void join_snapshots(struct joining *joining, const struct pta_lane *lane)
     free(joining->scratch);
 }
 
-static void join_whole(struct joining *joining, const struct pta_lane *lane)
+static void join_whole(struct joining *joining)
 {
+    const struct pta_lane *lane = joining->lane;
     size_t stop = 0;
     pta_array_each (chunk, &lane->chunks) {
         if (chunk != lane->chunks.items && !continues(joining, chunk - 1, chunk))
@@ -114,14 +117,13 @@ static void join_whole(struct joining *joining, const struct pta_lane *lane)
     }
 }
 
-void pta_lane_join(struct pta_builder *builder, const struct pta_lane *lane,
-                   pta_segment_list *segments)
+void pta_lane_join(struct pta_builder *builder, struct pta_lane *lane)
 {
     struct pta_tape *tape = &builder->recording->tape;
-    struct joining joining = { builder, tape, segments, tape->size, NULL };
+    struct joining joining = { builder, tape, lane, tape->size, NULL };
     if (builder->recording->is_snapshot)
-        join_snapshots(&joining, lane);
+        join_snapshots(&joining);
     else
-        join_whole(&joining, lane);
+        join_whole(&joining);
     end_segment(&joining);
 }

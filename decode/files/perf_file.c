@@ -149,19 +149,60 @@ static int configure_trace(struct pta_perf_stream *stream, struct pta_error *err
     return 0;
 }
 
+/* They are put in time order with the others later. */
+static int read_unpacked(struct pta_perf_stream *stream, struct pta_error *error)
+{
+    const struct pta_input *file = stream->input;
+    struct pta_input records;
+    int result = pta_unpacker_finish(stream->unpacker, &records, error);
+    stream->unpacker = NULL;
+    if (result <= 0)
+        return result;
+    pta_builder_adopt(stream->builder, &records);
+    if (stream->builder->failed)
+        return pta_fail_memory(error);
+    stream->input = &records;
+    pta_perf_stream_read(stream, 0, records.size);
+    stream->input = file;
+    return 0;
+}
+
+/* A sample's copy of the ring may hold any thread's trace, and nothing in it tells whose. */
+static int check_aux_samples(const struct pta_perf_stream *stream, struct pta_error *error)
+{
+    struct pta_recording *recording = stream->builder->recording;
+    bool has_aux_samples = false, has_profile = false;
+    pta_array_each (event, &recording->events) {
+        has_aux_samples |= ((*event)->layout.sample_type & PERF_SAMPLE_AUX) != 0;
+        has_profile |= (*event)->is_profile;
+    }
+    if (!has_aux_samples)
+        return 0;
+    struct pta_error note;
+    int result = pta_fail(has_profile ? &note : error, ENOTSUP,
+                          "record without --aux-sample; with -S, perf takes snapshots on a signal",
+                          "the traces inside the samples of %s are not read", stream->input->name);
+    if (has_profile)
+        pta_recording_note(recording, &note);
+    return has_profile ? 0 : result;
+}
+
 int pta_read_perf_file(struct pta_builder *builder, const struct pta_input *input,
                        struct pta_error *error)
 {
-    struct pta_perf_stream stream = { builder, input, .cpu = PTA_PERF_NO_CPU };
+    struct pta_unpacker unpacker = { .folder = builder->options->spool_folder };
+    struct pta_perf_stream stream = { builder, input, .cpu = PTA_PERF_NO_CPU,
+                                      .unpacker = &unpacker };
+    /* This fails only before it has read any record. */
     int result = read_sections(&stream, error);
-    if (result == 0 && stream.is_compressed)
-        result = pta_fail(error, ENOTSUP,
-                          "unpack it with `perf inject -i FILE -o NEW`, or record without -z",
-                          "%s is compressed", input->name);
+    if (result == 0)
+        result = read_unpacked(&stream, error);
     if (result == 0)
         result = configure_trace(&stream, error);
-    if (result == 0)
+    if (result == 0) {
         choose_profile(&stream);
+        result = check_aux_samples(&stream, error);
+    }
     pta_perf_stream_free(&stream);
     return result;
 }

@@ -136,6 +136,23 @@ static uint64_t read_trace(struct pta_perf_stream *stream, struct pta_reader bod
     return header.size;
 }
 
+static void note_damage(struct pta_perf_stream *stream, uint64_t at, const char *what)
+{
+    pta_recording_damage(stream->builder->recording, stream->input->name, at, what);
+}
+
+static void unpack(struct pta_perf_stream *stream, const struct perf_event_header *header,
+                   struct pta_reader body)
+{
+    uint64_t at = (uint64_t)((const uint8_t *)body.at - stream->input->bytes) - sizeof *header;
+    if (header->type == PTA_RECORD_COMPRESSED2) {
+        uint64_t size = pta_reader_u64(&body); /* without the padding */
+        body = pta_reader_of(body.at, pta_min(size, left(&body)));
+    }
+    if (!stream->unpacker || !pta_unpacker_add(stream->unpacker, body))
+        note_damage(stream, at, "compressed records that can't be unpacked");
+}
+
 /* Returns how many bytes follow the record that its header doesn't count. */
 static uint64_t read_tool_record(struct pta_perf_stream *stream,
                                  const struct perf_event_header *header, struct pta_reader body,
@@ -165,7 +182,7 @@ static uint64_t read_tool_record(struct pta_perf_stream *stream,
     }
     case PTA_RECORD_COMPRESSED:
     case PTA_RECORD_COMPRESSED2:
-        stream->is_compressed = true;
+        unpack(stream, header, body);
         break;
     default:
         break;
@@ -226,17 +243,15 @@ static bool records_start_at(struct pta_perf_stream *stream, uint64_t at, uint64
     return true;
 }
 
-static void note_damage(struct pta_perf_stream *stream, uint64_t at, const char *what)
-{
-    pta_recording_damage(stream->builder->recording, stream->input->name, at, what);
-}
-
 bool pta_perf_stream_read(struct pta_perf_stream *stream, uint64_t from, uint64_t to)
 {
     size_t damage_before = stream->builder->recording->damage_count;
     struct perf_event_header header;
-    uint64_t at = from;
+    struct pta_progress *progress = stream->builder->recording->progress;
+    uint64_t at = from, told = from;
+    pta_progress_begin(progress, "reading", to - from);
     while (at < to && !stream->builder->failed) {
+        pta_progress_advance(progress, &told, at);
         bool has_header = to - at >= sizeof header;
         if (has_header && (!read_header(stream, at, &header) || header.size > to - at)) {
             uint64_t damage = at;

@@ -4,6 +4,7 @@
 #include "decode/base/buffer.h"
 #include "decode/files/builder.h"
 #include "decode/files/perf_format.h"
+#include "decode/files/perf_unpack.h"
 
 /* Empty with the first three set. */
 struct pta_perf_stream {
@@ -14,7 +15,7 @@ struct pta_perf_stream {
     PTA_ARRAY(struct perf_event_attr) attrs; /* of the events from that one on */
     struct pta_map event_index;              /* by id */
     struct pta_perf_pt_info pt;              /* its type is 0 until it is read */
-    bool is_compressed;
+    struct pta_unpacker *unpacker;           /* NULL where compressed records have no place */
 };
 
 /* `ids` holds the 64-bit ids of the event's descriptors. */

@@ -1,5 +1,5 @@
 /* Turns a recording into a report, events or a perf.data, in bounded memory.
- * One thread at a time; the decoder may use more within a call. */
+ * One thread at a time; a report uses the recording's other cores within the call. */
 #pragma once
 
 #include "decode/base/buffer.h"
@@ -9,12 +9,9 @@
 struct pta_playback {
     struct pta_recording *recording; /* what is found wrong joins its notes */
     struct pta_modules *modules;
-    struct pta_query query; /* here only pid, tid and instructions count */
+    struct pta_modules_options symbols; /* those of `modules`, for other cores to have their own */
+    struct pta_query query;             /* here only pid, tid and instructions count */
     enum pta_engine engine;
-    unsigned jobs;
-    /* NULL, or told now and then how far the present pass has come. */
-    void (*progress)(void *context, uint64_t done, uint64_t total);
-    void *context;
     bool saw_fault; /* a cursor gave a gap whose cause only a report's notes tell */
 };
 

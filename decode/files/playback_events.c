@@ -8,6 +8,8 @@
 
 struct listing {
     struct pta_cursor cursor;
+    struct pta_playback *playback;
+    struct pta_thread_walk walk;
     struct pta_stage stage;
     bool instructions;
     struct pta_cursor *trace; /* of the present thread, until it ends */
@@ -20,10 +22,13 @@ struct listing {
 static int begin_thread(struct listing *listing, struct pta_event *event)
 {
     struct pta_stage *stage = &listing->stage;
-    int result = pta_stage_next(stage);
-    if (result <= 0)
-        return result;
-    const struct pta_recorded_thread *thread = stage->thread;
+    const struct pta_recorded_thread *thread =
+        pta_next_thread(listing->playback->recording, &listing->playback->query, &listing->walk);
+    if (!thread)
+        return 0;
+    if (pta_stage_enter(stage, thread) < 0 ||
+        (thread->has_trace && pta_stage_open_trace(stage) < 0))
+        return -ENOMEM;
     listing->sample = listing->instructions ? thread->samples.count : 0;
     listing->off_cpu = listing->instructions ? thread->off_cpu.count : 0;
     *event = (struct pta_event){ .kind = PTA_EVENT_THREAD,
@@ -49,7 +54,7 @@ static int await_trace(struct listing *listing)
     listing->is_waiting = result > 0;
     if (result > 0 && event->kind == PTA_EVENT_GAP &&
         (event->reason == PTA_GAP_DECODE_ERROR || event->reason == PTA_GAP_MISSING_CODE))
-        listing->stage.playback->saw_fault = true;
+        listing->playback->saw_fault = true;
     if (result == 0) {
         pta_cursor_close(listing->trace);
         listing->trace = NULL;
@@ -130,8 +135,14 @@ struct pta_cursor *pta_playback_events(struct pta_playback *playback)
     *listing = (struct listing){
         .cursor = { next, close_listing, pta_modules_catalog(playback->modules),
                     playback->recording->origin, false },
-        .stage.playback = playback,
+        .playback = playback,
+        .stage = { .playback = playback, .modules = playback->modules },
         .instructions = playback->query.instructions,
     };
+    uint64_t total = 0;
+    for (struct pta_thread_walk walk = { 0 };
+         pta_next_thread(playback->recording, &playback->query, &walk);)
+        total += walk.thread->trace_size;
+    pta_progress_begin(playback->recording->progress, "decoding", total);
     return &listing->cursor;
 }

@@ -80,20 +80,18 @@ int pta_playback_perf_file(struct pta_playback *playback, struct pta_buffer *out
 {
     const struct pta_recorded_thread *busiest = NULL;
     size_t count = 0;
-    pta_array_each (process, &playback->recording->processes)
-        for (const struct pta_recorded_thread *thread = (*process)->first_thread; thread;
-             thread = thread->next)
-            if (thread->has_trace && pta_thread_is_wanted(thread, &playback->query) &&
-                (!count++ || thread->trace_size > busiest->trace_size))
-                busiest = thread;
+    for (struct pta_thread_walk walk = { 0 };
+         pta_next_thread(playback->recording, &playback->query, &walk);)
+        if (walk.thread->has_trace && (!count++ || walk.thread->trace_size > busiest->trace_size))
+            busiest = walk.thread;
     if (!busiest)
         return pta_fail(error, ENODATA, "choose another format", "there is no Intel PT to write");
 
-    struct pta_stage stage = { .playback = playback };
-    int result;
-    while ((result = pta_stage_next(&stage)) > 0 && stage.thread != busiest)
-        continue;
-    if (result > 0)
+    struct pta_stage stage = { .playback = playback, .modules = playback->modules };
+    int result = pta_stage_enter(&stage, busiest);
+    if (result == 0)
+        result = pta_stage_open_trace(&stage);
+    if (result == 0)
         result = write_thread(&stage, count == 1, out);
     pta_stage_free(&stage);
     if (result == -EFBIG)

@@ -1,170 +1,28 @@
+/* Samples first and in order, then the traces, which several cores share. Figures only add, so
+ * the order of the threads makes no difference to them. */
 #include <errno.h>
-#include <inttypes.h>
-#include <string.h>
 
 #include "decode/base/util.h"
-#include "decode/files/stage.h"
+#include "decode/files/crew.h"
+#include "decode/files/tally.h"
 
-#define MIN_BATCH (64 * PTA_KIB)
-#define MAX_BATCH (64 * PTA_MIB)
-#define TRACE_PER_JOB \
-    (2 * PTA_MIB) /* with less, learning the code again costs more than it saves */
-#define MAX_PLACES 65536
 #define MAX_PROFILE_SIZE (48 * PTA_MIB)
+/* Each has its own names and figures, and a share of the caches. */
+#define MAX_WORKERS 16
+#define MAX_WORKER_ROWS 2048
+/* For the progress: a sample takes about as long as this much trace. */
+#define SAMPLE_WORK (4 * PTA_KIB)
 
-/* Where some of the bytes fed came from. */
-struct place {
-    uint64_t fed, position;
+/* Threads that are dealt out whole to workers. */
+struct deal {
+    const struct pta_playback *playback;
+    uint64_t trace_size; /* of all threads */
+    unsigned workers;
+    pthread_mutex_t lock; /* for the rest */
+    struct pta_thread_walk walk;
+    struct pta_report *report;
+    int result;
 };
-
-struct feeding {
-    struct pta_stage *stage;
-    struct pta_stream *stream;
-    /* Each feed has a cost of its own, and several cores need much at once. */
-    struct pta_buffer batch;
-    size_t batch_size; /* a piece this large is fed as it lies */
-    uint64_t fed, faults;
-    PTA_ARRAY(struct place) places;
-};
-
-static void note_missing_code(struct pta_stage *stage, uint64_t address, uint64_t position)
-{
-    struct pta_recording *recording = stage->playback->recording;
-    struct pta_region region;
-    bool is_mapped = pta_space_find(stage->space, address, UINT64_MAX, &region);
-    /* The modules explain a file that can't be read, and one example does for the rest. */
-    if ((is_mapped && region.module) || recording->has_unknown_code)
-        return;
-    struct pta_error note;
-    uint64_t offset;
-    const char *name = pta_recording_locate(recording, position, &offset);
-    pta_fail(&note, ENOENT,
-             is_mapped
-                 ? "it is shown as gaps"
-                 : "unless the trace is damaged, add that file to the bundle or give it with --elf",
-             "%s, offset %" PRIu64 ": the trace leads to %#" PRIx64 ", %s", name, offset, address,
-             is_mapped ? "in generated code whose bytes were not recorded"
-                       : "where no known file is mapped");
-    pta_recording_note(recording, &note);
-    recording->has_unknown_code = true;
-}
-
-static void check_faults(struct feeding *feeding)
-{
-    const struct pta_stream_fault *fault = pta_stream_fault(feeding->stream);
-    if (fault->count == feeding->faults || !feeding->places.count)
-        return;
-    feeding->faults = fault->count;
-    const struct place *place = &feeding->places.items[feeding->places.count - 1];
-    while (place > feeding->places.items && place->fed > fault->offset)
-        place--;
-    uint64_t position = place->position + pta_since(fault->offset, place->fed);
-    if (fault->reason == PTA_GAP_MISSING_CODE)
-        note_missing_code(feeding->stage, fault->address, position);
-    else if (fault->reason == PTA_GAP_DECODE_ERROR)
-        pta_recording_bad_trace(feeding->stage->playback->recording, position, fault->cause);
-}
-
-static int feed(struct feeding *feeding, const void *bytes, size_t size)
-{
-    int result = size ? pta_stream_feed(feeding->stream, bytes, size) : 0;
-    check_faults(feeding);
-    pta_stage_progress(feeding->stage, 1);
-    return result;
-}
-
-static int flush(struct feeding *feeding)
-{
-    size_t size = feeding->batch.size;
-    feeding->batch.size = 0;
-    return feeding->batch.failed ? -ENOMEM : feed(feeding, feeding->batch.bytes, size);
-}
-
-static int take(struct feeding *feeding, const struct pta_piece *piece)
-{
-    int result = 0;
-    if (piece->after_gap || feeding->batch.size + piece->size > feeding->batch_size)
-        result = flush(feeding);
-    if (piece->after_gap) {
-        pta_stream_gap(feeding->stream, piece->reason);
-        check_faults(feeding);
-    }
-    if (feeding->places.count == MAX_PLACES)
-        memmove(feeding->places.items, feeding->places.items + MAX_PLACES / 2,
-                (feeding->places.count = MAX_PLACES / 2) * sizeof(struct place));
-    struct place *place = pta_array_push(&feeding->places);
-    if (result < 0 || !place)
-        return -ENOMEM;
-    *place = (struct place){ feeding->fed, feeding->stage->source->position };
-    feeding->fed += piece->size;
-    if (piece->size >= feeding->batch_size)
-        return feed(feeding, piece->bytes, piece->size);
-    pta_buffer_add(&feeding->batch, piece->bytes, piece->size);
-    return 0;
-}
-
-static int feed_all(struct feeding *feeding)
-{
-    struct pta_pt_source *source = &feeding->stage->source->source;
-    struct pta_piece piece;
-    int result = 0;
-    for (size_t i = 0; i < source->anchor_count && result == 0; i++)
-        result = pta_stream_anchor(feeding->stream, &source->anchors[i]);
-    while (result == 0 && (result = source->next(source, &piece)) > 0)
-        result = take(feeding, &piece);
-    return result < 0 ? result : flush(feeding);
-}
-
-static bool has_losses(const struct pta_recorded_thread *thread)
-{
-    bool has_begun = false;
-    pta_array_each (slice, &thread->slices) {
-        if (slice->kind == PTA_SLICE_LOST && (has_begun || slice->turn_tsc))
-            return true;
-        has_begun |= slice->kind != PTA_SLICE_LOST;
-    }
-    return false;
-}
-
-static int add_trace(struct pta_stage *stage, struct pta_report *report)
-{
-    const struct pta_recording *recording = stage->playback->recording;
-    const struct pta_recorded_thread *thread = stage->thread;
-    uint64_t jobs = pta_min(stage->playback->jobs, thread->trace_size / TRACE_PER_JOB);
-    pta_decoder_set_threads(stage->decoder, (unsigned)pta_max(jobs, 1));
-    struct feeding feeding = {
-        .stage = stage,
-        .stream = pta_stream_open(stage->decoder, &recording->config),
-        .batch_size = jobs > 1 ? pta_min(jobs * PTA_BYTES_PER_THREAD, MAX_BATCH) : MIN_BATCH,
-    };
-    if (!feeding.stream)
-        return -ENOMEM;
-    pta_buffer_room(&feeding.batch, feeding.batch_size);
-
-    bool is_whole = !recording->is_snapshot && !has_losses(thread);
-    uint64_t running_ns = recording->has_switches
-                              ? pta_ticks_to_ns(&recording->origin.timebase, thread->running_ticks)
-                              : 0;
-    if (is_whole && running_ns)
-        pta_stream_ran(feeding.stream, running_ns);
-    int result = feed_all(&feeding);
-    pta_stream_close(feeding.stream);
-    pta_buffer_free(&feeding.batch);
-    pta_array_free(&feeding.places);
-
-    uint64_t *totals = report->totals;
-    uint64_t bytes_before = totals[PTA_TOTAL_TRACE_BYTES],
-             covered_before = totals[PTA_TOTAL_COVERED_NS];
-    if (result == 0)
-        result = pta_decoder_collect(stage->decoder, report);
-    /* The decoder was also fed the packets that join slices. */
-    totals[PTA_TOTAL_TRACE_BYTES] = bytes_before + thread->trace_size;
-    /* Of a trace with losses, only switch records tell how long the thread ran. */
-    if (!recording->origin.has_samples && (is_whole || running_ns))
-        totals[PTA_TOTAL_CPU_NS] +=
-            pta_max(running_ns, totals[PTA_TOTAL_COVERED_NS] - covered_before);
-    return result;
-}
 
 static int add_sample(struct pta_stage *stage, const struct pta_recorded_sample *recorded,
                       uint32_t thread_name, struct pta_report *report)
@@ -187,27 +45,140 @@ static int add_sample(struct pta_stage *stage, const struct pta_recorded_sample 
         report, &(struct pta_stack){ thread_name, sample.depth, sample.frames, 1, sample.cpu_ns });
 }
 
-static int add_thread(struct pta_stage *stage, struct pta_report *report)
+static int add_samples(struct pta_stage *stage, const struct pta_recorded_thread *thread,
+                       struct pta_report *report)
 {
-    uint32_t name = pta_catalog_add_text(report->catalog, stage->thread->name);
-    int result = stage->source ? add_trace(stage, report) : 0;
-    pta_array_each (sample, &stage->thread->samples)
+    uint32_t name = pta_catalog_add_text(report->catalog, thread->name);
+    int result = pta_stage_enter(stage, thread);
+    pta_array_each (sample, &thread->samples) {
         if (result == 0 && sample->event->is_profile)
             result = add_sample(stage, sample, name, report);
+        pta_progress_advance(stage->playback->recording->progress, &stage->work_told,
+                             stage->work_done += SAMPLE_WORK);
+    }
+    return result;
+}
+
+static int add_trace(struct pta_stage *stage, const struct pta_recorded_thread *thread,
+                     unsigned jobs, struct pta_report *report)
+{
+    int result = pta_stage_enter(stage, thread);
+    return result < 0 ? result : pta_tally_trace(stage, jobs, report);
+}
+
+/* Whether splitting its trace keeps more cores busy than the other threads could beside it. The
+ * decoder doesn't split a trace with stack samples. */
+static bool is_large(const struct deal *deal, const struct pta_recorded_thread *thread)
+{
+    uint64_t cores =
+        pta_min(deal->playback->recording->jobs, thread->trace_size / PTA_TRACE_PER_JOB);
+    return !thread->samples.count && cores * thread->trace_size > deal->trace_size;
+}
+
+static const struct pta_recorded_thread *next_small(const struct deal *deal,
+                                                    struct pta_thread_walk *walk)
+{
+    while (pta_next_thread(deal->playback->recording, &deal->playback->query, walk) &&
+           (!walk->thread->has_trace || is_large(deal, walk->thread)))
+        continue;
+    return walk->thread;
+}
+
+/* Hands in a worker's result, and its figures if they are many or it is done. NULL at the end. */
+static const struct pta_recorded_thread *exchange(struct deal *deal, int result,
+                                                  struct pta_report *own)
+{
+    pthread_mutex_lock(&deal->lock);
+    if (result < 0)
+        deal->result = result;
+    const struct pta_recorded_thread *thread =
+        deal->result < 0 ? NULL : next_small(deal, &deal->walk);
+    if (!thread || own->functions.count > MAX_WORKER_ROWS) {
+        if (pta_report_merge(deal->report, own, PTA_REPORT_FUNCTIONS) < 0)
+            deal->result = -ENOMEM;
+        pta_report_clear(own);
+    }
+    pthread_mutex_unlock(&deal->lock);
+    return thread;
+}
+
+static void *work(void *context)
+{
+    struct deal *deal = context;
+    struct pta_recording *recording = deal->playback->recording;
+    struct pta_catalog catalog = { 0 };
+    struct pta_report report = { .catalog = &catalog };
+    struct pta_modules_options symbols = deal->playback->symbols;
+    symbols.cache_limit /= deal->workers;
+    struct pta_stage stage = { .playback = deal->playback,
+                               .modules = pta_modules_new(&catalog, &symbols),
+                               .others = deal->workers - 1 };
+    int result = stage.modules ? 0 : -ENOMEM;
+    for (const struct pta_recorded_thread *thread; (thread = exchange(deal, result, &report));)
+        result = add_trace(&stage, thread, recording->jobs / deal->workers, &report);
+    pta_stage_free(&stage);
+    if (stage.modules)
+        pta_recording_note_modules(recording, stage.modules);
+    pta_modules_free(stage.modules);
+    pta_catalog_free(&catalog);
+    return NULL;
+}
+
+static unsigned count_workers(const struct deal *deal)
+{
+    uint64_t count = 0, size = 0;
+    for (struct pta_thread_walk walk = { 0 }; next_small(deal, &walk); count++)
+        size += walk.thread->trace_size;
+    return (unsigned)pta_min(pta_min(deal->playback->recording->jobs, MAX_WORKERS),
+                             pta_min(count, size / PTA_TRACE_PER_JOB));
+}
+
+/* All that the workers don't take. */
+static int work_alone(const struct deal *deal)
+{
+    const struct pta_playback *playback = deal->playback;
+    const struct pta_recording *recording = playback->recording;
+    struct pta_stage stage = { .playback = playback, .modules = playback->modules };
+    struct pta_thread_walk walk = { 0 };
+    int result = 0;
+    while (result == 0 && pta_next_thread(recording, &playback->query, &walk))
+        if (walk.thread->has_profile)
+            result = add_samples(&stage, walk.thread, deal->report);
+    walk = (struct pta_thread_walk){ 0 };
+    while (result == 0 && pta_next_thread(recording, &playback->query, &walk))
+        if (walk.thread->has_trace && (deal->workers < 2 || is_large(deal, walk.thread)))
+            result = add_trace(&stage, walk.thread, recording->jobs, deal->report);
+    pta_stage_free(&stage);
     return result;
 }
 
 int pta_playback_report(struct pta_playback *playback, struct pta_report *report)
 {
     const struct pta_recording *recording = playback->recording;
-    struct pta_stage stage = { .playback = playback };
-    int result;
-    while ((result = pta_stage_next(&stage)) > 0 && (result = add_thread(&stage, report)) == 0)
-        continue;
-    pta_stage_free(&stage);
+    struct deal deal = { .playback = playback,
+                         .lock = PTHREAD_MUTEX_INITIALIZER,
+                         .report = report };
+    uint64_t samples = 0;
+    bool knows_running_time = true;
+    for (struct pta_thread_walk walk = { 0 };
+         pta_next_thread(recording, &playback->query, &walk);) {
+        deal.trace_size += walk.thread->trace_size;
+        samples += walk.thread->has_profile ? walk.thread->samples.count : 0;
+        knows_running_time =
+            knows_running_time && pta_running_time_is_known(recording, walk.thread);
+    }
+    deal.workers = count_workers(&deal);
+    pta_progress_begin(recording->progress, "decoding", deal.trace_size + samples * SAMPLE_WORK);
+    deal.result = work_alone(&deal);
+    if (deal.workers > 1)
+        pta_crew_run(deal.workers, work, &deal);
+
     report->origin = recording->origin;
     report->from_tsc = recording->origin.timebase.tsc_start;
     report->to_tsc = pta_max(pta_max(report->to_tsc, report->from_tsc), recording->last_tsc);
     report->totals[PTA_TOTAL_LOST_RECORDS] += recording->lost_records;
-    return result;
+    /* A part of it would overstate the coverage. */
+    if (!knows_running_time && !recording->origin.has_samples)
+        report->totals[PTA_TOTAL_CPU_NS] = 0;
+    return deal.result;
 }

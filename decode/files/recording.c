@@ -44,7 +44,11 @@ static int read_input(struct pta_builder *builder, const struct pta_input *input
 int pta_recording_read(struct pta_recording *recording, const struct pta_input *input,
                        const struct pta_recording_options *options, struct pta_error *error)
 {
-    *recording = (struct pta_recording){ .spill.folder = options->spool_folder };
+    *recording = (struct pta_recording){ .spill.folder = options->spool_folder,
+                                         .jobs = (unsigned)pta_max(options->jobs, 1),
+                                         .progress = options->progress,
+                                         .tape.file = *input,
+                                         .notes_lock = PTHREAD_MUTEX_INITIALIZER };
     struct pta_builder builder = { .recording = recording, .options = options };
     pta_builder_adopt(&builder, input);
     int result = builder.failed ? pta_fail_memory(error) : read_input(&builder, input, error);
@@ -79,10 +83,10 @@ static void free_process(struct pta_spill *spill, struct pta_recorded_process *p
         pta_spill_free(spill, &thread->slices);
         pta_spill_free(spill, &thread->samples);
         pta_spill_free(spill, &thread->off_cpu);
-        free(thread);
+        pta_spill_release(spill, thread, sizeof *thread);
     }
     pta_spill_free(spill, &process->mappings);
-    free(process);
+    pta_spill_release(spill, process, sizeof *process);
 }
 
 void pta_recording_close(struct pta_recording *recording)
@@ -90,13 +94,13 @@ void pta_recording_close(struct pta_recording *recording)
     pta_array_each (process, &recording->processes)
         free_process(&recording->spill, *process);
     pta_array_each (event, &recording->events)
-        free(*event);
+        pta_spill_release(&recording->spill, *event, sizeof **event);
     pta_array_each (input, &recording->inputs)
         pta_input_close(input);
-    pta_array_free(&recording->processes);
-    pta_array_free(&recording->events);
+    pta_spill_free(&recording->spill, &recording->processes);
+    pta_spill_free(&recording->spill, &recording->events);
     pta_array_free(&recording->inputs);
-    pta_array_free(&recording->tape.extents);
+    pta_spill_free(&recording->spill, &recording->tape.extents);
     pta_array_free(&recording->notes);
     pta_pool_free(&recording->paths);
     pta_spill_close(&recording->spill);
@@ -109,22 +113,45 @@ struct pta_pager pta_recording_pager(const struct pta_recording *recording, unsi
     return (struct pta_pager){ .capacity = is_mapped ? granules : 0 };
 }
 
-bool pta_thread_is_wanted(const struct pta_recorded_thread *thread, const struct pta_query *query)
+static bool is_wanted(const struct pta_recorded_thread *thread, const struct pta_query *query)
 {
     return (thread->has_trace || thread->has_profile) &&
            (!query->tid || query->tid == thread->tid) &&
            (!query->pid || query->pid == thread->process->pid);
 }
 
+const struct pta_recorded_thread *pta_next_thread(const struct pta_recording *recording,
+                                                  const struct pta_query *query,
+                                                  struct pta_thread_walk *walk)
+{
+    do {
+        if (walk->thread && walk->thread->next)
+            walk->thread = walk->thread->next;
+        else if (walk->process < recording->processes.count)
+            walk->thread = recording->processes.items[walk->process++]->first_thread;
+        else
+            return walk->thread = NULL;
+    } while (!walk->thread || !is_wanted(walk->thread, query));
+    return walk->thread;
+}
+
 void pta_recording_note(struct pta_recording *recording, const struct pta_error *note)
 {
+    pthread_mutex_lock(&recording->notes_lock);
+    bool is_dropped = recording->notes.count == MAX_NOTES;
     pta_array_each (known, &recording->notes)
-        if (strcmp(known->cause, note->cause) == 0)
-            return;
-    struct pta_error *kept =
-        recording->notes.count < MAX_NOTES ? pta_array_push(&recording->notes) : NULL;
+        is_dropped = is_dropped || strcmp(known->cause, note->cause) == 0;
+    struct pta_error *kept = is_dropped ? NULL : pta_array_push(&recording->notes);
     if (kept)
         *kept = *note;
+    pthread_mutex_unlock(&recording->notes_lock);
+}
+
+void pta_recording_note_modules(struct pta_recording *recording, const struct pta_modules *modules)
+{
+    const struct pta_error *problem;
+    for (size_t i = 0; (problem = pta_modules_problem(modules, i)); i++)
+        pta_recording_note(recording, problem);
 }
 
 void pta_recording_damage(struct pta_recording *recording, const char *name, uint64_t offset,
@@ -142,10 +169,9 @@ void pta_recording_damage(struct pta_recording *recording, const char *name, uin
 const char *pta_recording_locate(const struct pta_recording *recording, uint64_t position,
                                  uint64_t *offset)
 {
-    const uint8_t *byte = NULL;
     position = pta_min(position, recording->tape.size - 1);
-    if (recording->tape.size)
-        pta_tape_peek(&recording->tape, &(struct pta_pager){ 0 }, position, position + 1, &byte);
+    const uint8_t *byte =
+        recording->tape.size ? pta_tape_address(&recording->tape, position) : NULL;
     pta_array_each (input, &recording->inputs)
         if ((*offset = (uintptr_t)byte - (uintptr_t)input->bytes) < input->size)
             return input->name;

@@ -1,10 +1,11 @@
 /* A recording on disk, indexed: its processes and threads, and where each thread's trace and
  * samples lie. The trace itself stays in the files.
  *
- * One thread at a time. */
+ * Threads: once it is open, any may read it and add notes. */
 #pragma once
 
 #include "decode/files/perf_record.h"
+#include "decode/files/progress.h"
 #include "decode/files/scanner.h"
 #include "decode/files/spill.h"
 #include "decode/model/events.h"
@@ -18,8 +19,10 @@ struct pta_elf_option {
 /* Zero leaves a value to the recording. */
 struct pta_recording_options {
     const char *path;         /* perf.data, an LLDB bundle, the folder of either, raw PT, or "-" */
-    const char *spool_folder; /* for a copy of a pipe, and for a large index */
-    const char *symfs;        /* holds the files that the recording names by their original paths */
+    const char *spool_folder; /* for a copy of a pipe, unpacked records and a large index */
+    unsigned jobs;            /* cores to use */
+    struct pta_progress *progress; /* or NULL; it must outlive the recording */
+    const char *symfs; /* holds the files that the recording names by their original paths */
     struct pta_pt_config config; /* its `mtc` says that mtc_period is given */
     /* For raw PT. */
     PTA_ARRAY(struct pta_elf_option) elves;
@@ -99,7 +102,9 @@ struct pta_recorded_event {
 };
 
 struct pta_recording {
-    struct pta_spill spill; /* holds the lists of its processes and threads */
+    struct pta_spill spill; /* holds its processes and threads, and their lists */
+    unsigned jobs;          /* at least 1 */
+    struct pta_progress *progress;
     PTA_ARRAY(struct pta_input) inputs;
     struct pta_tape tape;
     struct pta_pt_config config;
@@ -114,10 +119,11 @@ struct pta_recording {
     struct pta_pool paths;
     uint64_t last_tsc; /* of its records */
     uint64_t lost_records;
+    pthread_mutex_t notes_lock;
     /* What is wrong with it, short of being unreadable; only the first few are kept. */
     PTA_ARRAY(struct pta_error) notes;
-    size_t damage_count;
-    bool has_unknown_code;
+    atomic_size_t damage_count;
+    atomic_bool has_unknown_code;
 };
 
 /* Close it after a failure too; its notes may explain that. */
@@ -130,12 +136,25 @@ void pta_recording_close(struct pta_recording *recording);
 
 /* For reading its inputs while holding at most `granules` of them. */
 struct pta_pager pta_recording_pager(const struct pta_recording *recording, unsigned granules);
-/* Whether the query's pid and tid admit the thread, and anything of it was recorded. */
-bool pta_thread_is_wanted(const struct pta_recorded_thread *thread, const struct pta_query *query);
+
+/* Goes through the threads that a query's pid and tid admit, and of which anything was recorded.
+ * Zero is its start. */
+struct pta_thread_walk {
+    size_t process; /* the index of the next */
+    const struct pta_recorded_thread *thread;
+};
+
+/* NULL after the last. */
+const struct pta_recorded_thread *pta_next_thread(const struct pta_recording *recording,
+                                                  const struct pta_query *query,
+                                                  struct pta_thread_walk *walk);
+
 /* The file that holds a position on the tape, and the offset there. */
 const char *pta_recording_locate(const struct pta_recording *recording, uint64_t position,
                                  uint64_t *offset);
 void pta_recording_note(struct pta_recording *recording, const struct pta_error *note);
+/* Notes the files that these modules could not use. */
+void pta_recording_note_modules(struct pta_recording *recording, const struct pta_modules *modules);
 /* Notes that some of a file is unreadable. */
 void pta_recording_damage(struct pta_recording *recording, const char *name, uint64_t offset,
                           const char *what);

@@ -142,11 +142,10 @@ static void on_fork(struct step *step)
     }
     struct pta_recorded_thread *parent =
         thread_of(step, record->task.parent_pid, record->task.parent_tid);
-    /* The numbers may have belonged to others before. */
     bool is_process = record->pid != record->task.parent_pid;
-    pta_map_remove(&builder->threads, (uint32_t)record->tid);
+    pta_builder_forget(builder, &builder->threads, record->tid);
     if (is_process)
-        pta_map_remove(&builder->processes, (uint32_t)record->pid);
+        pta_builder_forget(builder, &builder->processes, record->pid);
     struct pta_recorded_thread *child = thread_of(step, record->pid, record->tid);
     if (!parent || !child)
         return;
@@ -227,7 +226,12 @@ void pta_builder_replay(struct pta_builder *builder)
 {
     builder->failed |= !pta_spill_sort(&builder->recording->spill, &builder->records, by_time);
     struct step step = { .builder = builder };
+    struct pta_progress *progress = builder->recording->progress;
+    uint64_t done = 0, told = 0;
+    pta_progress_begin(progress, "ordering",
+                       builder->records.count * sizeof *builder->records.items);
     pta_array_each (pending, &builder->records) {
+        pta_progress_advance(progress, &told, done += sizeof *pending);
         const struct pta_recorded_event *event = builder->recording->events.items[pending->event];
         pta_pager_touch(&builder->pager, pending->bytes);
         if (pta_perf_record_parse(&event->layout, pending->bytes, pending->size, &step.record) < 0)

@@ -26,6 +26,14 @@ struct pta_scanner *pta_scanner_new(const struct pta_tape *tape, const struct pt
     return NULL;
 }
 
+void pta_scanner_reset(struct pta_scanner *scanner)
+{
+    *scanner = (struct pta_scanner){ .tape = scanner->tape,
+                                     .config = scanner->config,
+                                     .pager = scanner->pager,
+                                     .packets = scanner->packets };
+}
+
 void pta_scanner_free(struct pta_scanner *scanner)
 {
     if (!scanner)

@@ -38,6 +38,8 @@ struct pta_scanner {
 /* NULL if memory is short. */
 struct pta_scanner *pta_scanner_new(const struct pta_tape *tape, const struct pta_pt_config *config,
                                     struct pta_pager pager);
+/* Forgets all that packets have said. */
+void pta_scanner_reset(struct pta_scanner *scanner);
 void pta_scanner_free(struct pta_scanner *scanner);
 
 /* Goes on from a place in user code where the state was noted. */

@@ -1,13 +1,21 @@
 /* Hands each thread its parts of a lane. Threads change only inside the kernel, so a slice runs
  * from an entry into user code to the last exit of the same turn. Packets are read only near the
- * changes: a lane with a single turn is not read at all. */
+ * changes: a lane with a single turn is not read at all, and the others are read side by side. */
 #include "decode/base/util.h"
 #include "decode/files/builder.h"
+#include "decode/files/crew.h"
 
 #define SHORTEST_LEAP (4 * PTA_KIB)
 
-struct slicing {
+struct crew {
     struct pta_builder *builder;
+    atomic_size_t next_lane;
+    pthread_mutex_t lock; /* for the builder and the threads */
+};
+
+struct slicing {
+    struct crew *crew;
+    uint64_t told; /* how far on the tape, for the progress */
     struct pta_scanner *scanner;
     const struct pta_turn *turn, *last_turn;
     struct pta_slice slice;
@@ -20,9 +28,11 @@ static void add(struct slicing *slicing, struct pta_slice slice)
 {
     struct pta_recorded_thread *thread = slicing->turn->thread;
     slice.turn_tsc = slicing->turn->tsc;
+    pthread_mutex_lock(&slicing->crew->lock);
     thread->trace_size += slice.to - slice.from;
     thread->has_trace |= slice.kind != PTA_SLICE_LOST;
-    pta_builder_push(slicing->builder, &thread->slices, slice);
+    pta_builder_push(slicing->crew->builder, &thread->slices, slice);
+    pthread_mutex_unlock(&slicing->crew->lock);
 }
 
 static void mark_loss(struct slicing *slicing, uint64_t at)
@@ -67,6 +77,8 @@ static void enter_user(struct slicing *slicing)
                                              .state = pta_scanner_state(scanner),
                                              .kind = PTA_SLICE_RESUMED };
         slicing->is_open = slicing->may_leap = true;
+        pta_progress_advance(slicing->crew->builder->recording->progress, &slicing->told,
+                             scanner->at);
     }
     slicing->lost = false;
 }
@@ -128,13 +140,13 @@ static void slice_segment(struct slicing *slicing, const struct pta_segment *seg
         if (!follow_packets(slicing))
             return;
         if (scanner->at + PTA_LONGEST_PACKET <= segment->to)
-            pta_recording_bad_trace(slicing->builder->recording, scanner->at, PTA_BAD_PACKET);
+            pta_recording_bad_trace(slicing->crew->builder->recording, scanner->at, PTA_BAD_PACKET);
     }
 }
 
-static void slice_turns(struct slicing *slicing, const pta_segment_list *segments)
+static void slice_turns(struct slicing *slicing, const struct pta_lane *lane)
 {
-    pta_array_each (segment, segments) {
+    pta_array_each (segment, &lane->segments) {
         slice_segment(slicing, segment);
         close_slice(slicing);
         /* Turns that the trace's clock has passed spent their time in the kernel. */
@@ -148,33 +160,55 @@ static void slice_turns(struct slicing *slicing, const pta_segment_list *segment
     }
 }
 
-static void slice_single_turn(struct slicing *slicing, const pta_segment_list *segments)
+static void slice_single_turn(struct slicing *slicing, const struct pta_lane *lane)
 {
-    pta_array_each (segment, segments) {
-        if (segment != segments->items)
+    pta_array_each (segment, &lane->segments) {
+        if (segment != lane->segments.items)
             mark_loss(slicing, segment->from);
         add(slicing, (struct pta_slice){ .from = segment->from, .to = segment->to });
     }
 }
 
-void pta_lane_slice(struct pta_builder *builder, const struct pta_lane *lane,
-                    const pta_segment_list *segments)
+static void slice_lane(struct crew *crew, const struct pta_lane *lane, struct pta_scanner *scanner)
 {
-    struct pta_recording *recording = builder->recording;
-    if (!segments->count || !lane->turns.count)
+    if (!lane->segments.count || !lane->turns.count)
         return;
-    struct slicing slicing = { .builder = builder,
+    struct slicing slicing = { .crew = crew,
+                               .told = lane->segments.items->from,
+                               .scanner = scanner,
                                .turn = lane->turns.items,
                                .last_turn = &lane->turns.items[lane->turns.count - 1] };
     if (lane->turns.count == 1) {
-        slice_single_turn(&slicing, segments);
-    } else if ((slicing.scanner = pta_scanner_new(&recording->tape, &recording->config,
-                                                  pta_recording_pager(recording, 2)))) {
-        slice_turns(&slicing, segments);
-        pta_scanner_free(slicing.scanner);
+        slice_single_turn(&slicing, lane);
     } else {
-        builder->failed = true;
+        pta_scanner_reset(scanner);
+        slice_turns(&slicing, lane);
     }
     if (lane->is_cut)
-        mark_loss(&slicing, segments->items[segments->count - 1].to);
+        mark_loss(&slicing, lane->segments.items[lane->segments.count - 1].to);
+}
+
+static void *slice_lanes(void *context)
+{
+    struct crew *crew = context;
+    const struct pta_builder *builder = crew->builder;
+    const struct pta_recording *recording = builder->recording;
+    struct pta_scanner *scanner =
+        pta_scanner_new(&recording->tape, &recording->config, pta_recording_pager(recording, 1));
+    for (size_t next; scanner && (next = crew->next_lane++) < builder->lanes.count;)
+        slice_lane(crew, builder->lanes.items[next], scanner);
+    pta_scanner_free(scanner);
+    return NULL;
+}
+
+void pta_builder_slice(struct pta_builder *builder)
+{
+    const struct pta_recording *recording = builder->recording;
+    struct crew crew = { .builder = builder, .lock = PTHREAD_MUTEX_INITIALIZER };
+    size_t shared_lanes = 0;
+    pta_array_each (lane, &builder->lanes)
+        shared_lanes += (*lane)->turns.count > 1;
+    pta_progress_begin(recording->progress, "indexing", recording->tape.size);
+    pta_crew_run((unsigned)pta_min(recording->jobs, shared_lanes), slice_lanes, &crew);
+    builder->failed |= crew.next_lane < builder->lanes.count;
 }

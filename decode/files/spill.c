@@ -10,13 +10,24 @@
 #include "decode/files/input.h"
 
 #define HEAP_BUDGET (16 * PTA_MIB)
-#define GRAIN (16 * PTA_KIB) /* smaller blocks stay on the heap */
+#define RESERVE_STEP PTA_MIB
 #define REGION_SIZE (UINT64_C(1) << 40)
 #define SWEEP_PAUSE_NS 4000000
 
-static size_t rounded(size_t size)
+static size_t round_up(size_t size, size_t unit)
 {
-    return (size + GRAIN - 1) & ~(GRAIN - 1);
+    return (size + unit - 1) & ~(unit - 1);
+}
+
+static size_t unit_of(size_t size)
+{
+    return size > PTA_SPILL_GRAIN ? PTA_SPILL_GRAIN : PTA_SPILL_ALIGNMENT;
+}
+
+/* NULL for a size whose pages go back to the file system. */
+static void **spare_list(struct pta_spill *spill, size_t size)
+{
+    return size > PTA_SPILL_GRAIN ? NULL : &spill->spare[(size - 1) / PTA_SPILL_ALIGNMENT];
 }
 
 static void *sweep(void *context)
@@ -44,27 +55,54 @@ static void open_region(struct pta_spill *spill)
     close(spill->fd);
 }
 
+static void *take_from_region(struct pta_spill *spill, size_t size)
+{
+    void **spare = spare_list(spill, size);
+    if (spare && *spare) {
+        void **block = *spare;
+        *spare = *block;
+        return block;
+    }
+    size_t start = round_up(spill->used, unit_of(size));
+    size_t end = start + round_up(size, unit_of(size));
+    if (end > spill->reserved) {
+        /* The disk space is taken now, as a full disk would later raise SIGBUS. */
+        size_t more = round_up(end, RESERVE_STEP) - spill->reserved;
+        if (end > REGION_SIZE || posix_fallocate(spill->fd, (off_t)spill->reserved, (off_t)more))
+            return NULL;
+        spill->reserved += more;
+    }
+    spill->used = end;
+    return spill->region + start;
+}
+
 static void *allocate(struct pta_spill *spill, size_t size)
 {
-    bool is_over = size >= GRAIN && spill->heap_size + size > HEAP_BUDGET;
+    bool is_over = spill->heap_size + size > HEAP_BUDGET;
     if (is_over && spill->folder)
         open_region(spill);
-    /* The disk space is taken now, as a full disk would later raise SIGBUS. */
-    if (is_over && spill->region && rounded(size) <= REGION_SIZE - spill->used &&
-        posix_fallocate(spill->fd, (off_t)spill->used, (off_t)rounded(size)) == 0)
-        return spill->region + atomic_fetch_add(&spill->used, rounded(size));
-    void *block = malloc(size);
-    spill->heap_size += block ? size : 0;
+    void *block = is_over && spill->region ? take_from_region(spill, size) : NULL;
+    if (!block && (block = malloc(size)))
+        spill->heap_size += size;
     return block;
+}
+
+void *pta_spill_new(struct pta_spill *spill, size_t size)
+{
+    void *block = allocate(spill, size);
+    return block ? memset(block, 0, size) : NULL;
 }
 
 void pta_spill_release(struct pta_spill *spill, void *block, size_t size)
 {
-    if (spill->region && (uintptr_t)block - (uintptr_t)spill->region < REGION_SIZE) {
-        madvise(block, rounded(size), MADV_REMOVE);
-    } else {
+    if (!spill->region || (uintptr_t)block - (uintptr_t)spill->region >= REGION_SIZE) {
         spill->heap_size -= size;
         free(block);
+    } else if (spare_list(spill, size)) {
+        *(void **)block = *spare_list(spill, size);
+        *spare_list(spill, size) = block;
+    } else {
+        madvise(block, round_up(size, PTA_SPILL_GRAIN), MADV_REMOVE);
     }
 }
 

@@ -1,6 +1,6 @@
-/* Memory for an index that grows with a recording. Past a budget, arrays move into a temporary
- * file, and a helper thread keeps handing their pages back, so that the process stays small
- * however they are used. Without a usable folder they stay on the heap.
+/* Memory for an index that grows with a recording. Past a budget, it comes from a temporary
+ * file, and a helper thread keeps handing its pages back, so that the process stays small
+ * however it is used. Without a usable folder it all stays on the heap.
  *
  * Threads: one at a time. */
 #pragma once
@@ -10,12 +10,17 @@
 
 #include "decode/base/array.h"
 
+#define PTA_SPILL_GRAIN 16384 /* smaller blocks share pages, and are used again when freed */
+#define PTA_SPILL_ALIGNMENT 32
+
 /* Empty with only `folder` set, which may be NULL. It must not move. */
 struct pta_spill {
     const char *folder;
     size_t heap_size;
     char *region; /* NULL until it is needed */
     atomic_size_t used;
+    size_t reserved;                                    /* on the disk */
+    void *spare[PTA_SPILL_GRAIN / PTA_SPILL_ALIGNMENT]; /* a list for each size */
     atomic_bool is_ending;
     int fd;
     pthread_t sweeper;
@@ -32,6 +37,8 @@ struct pta_spill {
 #define pta_spill_sort(spill, array, compare) \
     pta_spill_merge_sort(spill, (array)->items, (array)->count, sizeof *(array)->items, compare)
 
+/* Zeroed; NULL if memory is short. */
+void *pta_spill_new(struct pta_spill *spill, size_t size);
 /* Doubles the capacity. */
 bool pta_spill_grow(struct pta_spill *spill, void *items_address, size_t *capacity,
                     size_t item_size);

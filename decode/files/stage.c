@@ -91,8 +91,7 @@ static int enter_process(struct pta_stage *stage, const struct pta_recorded_proc
     /* The old space goes last, so that files which the two share are not read again. */
     struct pta_space *old = stage->space;
     free_tools(stage);
-    stage->staged = process;
-    stage->space = pta_space_new(stage->playback->modules, process->pid);
+    stage->space = pta_space_new(stage->modules, process->pid);
     int result = stage->space ? map_process(stage, process) : -ENOMEM;
     pta_space_free(old);
     return result;
@@ -162,7 +161,7 @@ struct pta_played_sample pta_stage_sample(struct pta_stage *stage,
     size_t first = PTA_MAX_STACK_DEPTH;
     if (!stack.count || (record.misc & PERF_RECORD_MISC_CPUMODE_MASK) != PERF_RECORD_MISC_USER)
         stage->frames[--first] =
-            pta_catalog_add_label_frame(pta_modules_catalog(stage->playback->modules), "[kernel]");
+            pta_catalog_add_label_frame(pta_modules_catalog(stage->modules), "[kernel]");
     for (uint32_t i = 0; i < stack.count; i++) {
         uint32_t inlined[MAX_INLINED];
         size_t count = pta_space_frames(stage->space, stack.addresses[i],
@@ -201,11 +200,12 @@ static int gather_anchors(struct pta_stage *stage)
     return 0;
 }
 
-static int open_trace(struct pta_stage *stage)
+int pta_stage_open_trace(struct pta_stage *stage)
 {
-    struct pta_playback *playback = stage->playback;
+    const struct pta_playback *playback = stage->playback;
     if (!stage->decoder)
-        stage->decoder = pta_decoder_new(stage->space, playback->engine, CACHE_LIMIT);
+        stage->decoder =
+            pta_decoder_new(stage->space, playback->engine, CACHE_LIMIT / (1 + stage->others));
     stage->source = pta_thread_source_new(playback->recording, stage->thread);
     return stage->decoder && stage->source ? gather_anchors(stage) : -ENOMEM;
 }
@@ -220,49 +220,22 @@ static void leave_thread(struct pta_stage *stage)
     pta_pool_free(&stage->anchor_stacks);
 }
 
-/* The first wanted thread from `thread` on, in its process or a later one. */
-static const struct pta_recorded_thread *find_wanted(const struct pta_playback *playback,
-                                                     const struct pta_recorded_thread *thread,
-                                                     size_t *process)
+int pta_stage_enter(struct pta_stage *stage, const struct pta_recorded_thread *thread)
 {
-    const struct pta_recording *recording = playback->recording;
-    for (;; thread = recording->processes.items[(*process)++]->first_thread) {
-        for (; thread; thread = thread->next)
-            if (pta_thread_is_wanted(thread, &playback->query))
-                return thread;
-        if (*process == recording->processes.count)
-            return NULL;
-    }
-}
-
-int pta_stage_next(struct pta_stage *stage)
-{
-    const struct pta_playback *playback = stage->playback;
-    if (!stage->process) {
-        size_t process = 0;
-        for (const struct pta_recorded_thread *thread = find_wanted(playback, NULL, &process);
-             thread; thread = find_wanted(playback, thread->next, &process))
-            stage->work_total += thread->trace_size;
-        stage->pager = pta_recording_pager(playback->recording, 2);
-    }
-    leave_thread(stage);
-    stage->thread =
-        find_wanted(playback, stage->thread ? stage->thread->next : NULL, &stage->process);
+    bool is_same_process = stage->thread && stage->thread->process == thread->process;
     if (!stage->thread)
-        return 0;
-    if (stage->thread->process != stage->staged && enter_process(stage, stage->thread->process) < 0)
-        return -ENOMEM;
-    return stage->thread->has_trace && open_trace(stage) < 0 ? -ENOMEM : 1;
+        stage->pager = pta_recording_pager(stage->playback->recording, stage->others ? 1 : 2);
+    leave_thread(stage);
+    stage->thread = thread;
+    return is_same_process ? 0 : enter_process(stage, thread->process);
 }
 
 void pta_stage_progress(struct pta_stage *stage, unsigned readings)
 {
-    const struct pta_playback *playback = stage->playback;
-    if (playback->progress && stage->source)
-        playback->progress(playback->context,
-                           stage->work_done + pta_min(stage->source->consumed / readings,
-                                                      stage->thread->trace_size),
-                           stage->work_total);
+    if (stage->source)
+        pta_progress_advance(stage->playback->recording->progress, &stage->work_told,
+                             stage->work_done + pta_min(stage->source->consumed / readings,
+                                                        stage->thread->trace_size));
 }
 
 void pta_stage_free(struct pta_stage *stage)

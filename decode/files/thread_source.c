@@ -85,8 +85,9 @@ static int continue_slice(struct pta_thread_source *source, struct pta_piece *pi
         result = copy_user_packets(source, &piece->size);
         source->at = source->scanner->at;
     } else {
-        piece->size = pta_tape_peek(&source->recording->tape, &source->pager, source->at,
-                                    source->slice->to, &piece->bytes);
+        piece->size = pta_min(source->slice->to - source->at, sizeof source->buffer);
+        pta_tape_copy(&source->recording->tape, &source->pager, source->at,
+                      source->at + piece->size, source->buffer);
         source->at += piece->size;
     }
     source->consumed += source->at - source->position;
@@ -129,13 +130,14 @@ static int rewind_source(struct pta_pt_source *base)
 struct pta_thread_source *pta_thread_source_new(struct pta_recording *recording,
                                                 const struct pta_recorded_thread *thread)
 {
-    struct pta_thread_source *source = calloc(1, sizeof *source);
+    struct pta_thread_source *source = malloc(sizeof *source);
     if (!source)
         return NULL;
+    memset(source, 0, offsetof(struct pta_thread_source, buffer));
     source->source = (struct pta_pt_source){ next, rewind_source, recording->config, NULL, 0 };
     source->recording = recording;
     source->thread = thread;
-    source->pager = pta_recording_pager(recording, PTA_PAGER_CAPACITY);
+    source->pager = pta_recording_pager(recording, 2);
     if (!recording->config.kernel ||
         (source->scanner = pta_scanner_new(&recording->tape, &recording->config, source->pager)))
         return source;

@@ -5,7 +5,7 @@
 #include "decode/files/recording.h"
 #include "decode/pt/decoder.h"
 
-#define PTA_SOURCE_BUFFER (64 << 10)
+#define PTA_SOURCE_BUFFER (128 << 10)
 
 struct pta_thread_source {
     struct pta_pt_source source;

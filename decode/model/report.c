@@ -189,6 +189,14 @@ double pta_report_coverage(const struct pta_report *report)
     return running ? (double)covered / (double)running : 0;
 }
 
+bool pta_report_knows_coverage(const struct pta_report *report)
+{
+    const struct pta_origin *origin = &report->origin;
+    bool is_untimed = origin->has_calls && !(origin->has_call_time && origin->timebase.tsc_hz);
+    return report->totals[PTA_TOTAL_CPU_NS] &&
+           (report->totals[PTA_TOTAL_COVERED_NS] || !is_untimed);
+}
+
 size_t pta_report_size(const struct pta_report *report)
 {
     size_t size = report->functions.capacity * sizeof *report->functions.items +

@@ -83,6 +83,8 @@ int pta_report_coarsen(struct pta_report *report);
 
 /* The share of running time that Intel PT decoded, 0 to 1. */
 double pta_report_coverage(const struct pta_report *report);
+/* False where the running time, or the time of the trace, is unknown. */
+bool pta_report_knows_coverage(const struct pta_report *report);
 size_t pta_report_size(const struct pta_report *report);
 /* Frees everything and leaves the report empty, with its catalog. */
 void pta_report_clear(struct pta_report *report);

@@ -29,7 +29,8 @@ static void write_head(struct functions_writer *writer, struct pta_buffer *out)
     for (size_t i = 0; i < PTA_TOTAL_COUNT; i++)
         pta_buffer_printf(out, "\"%s\": %llu, ", pta_total_info[i].name,
                           (unsigned long long)report->totals[i]);
-    json_t *coverage = json_real(pta_report_coverage(report));
+    json_t *coverage =
+        pta_report_knows_coverage(report) ? json_real(pta_report_coverage(report)) : json_null();
     pta_buffer_text(out, "\"coverage\": ");
     pta_add_json(out, coverage);
     json_decref(coverage);

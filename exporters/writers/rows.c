@@ -51,7 +51,7 @@ static int hottest_first(const void *left, const void *right)
         if (a->keys[i] != b->keys[i])
             return pta_compare(b->keys[i], a->keys[i]);
     int order = strcmp(a->name, b->name);
-    return order ? order : pta_compare(a->stats->function, b->stats->function);
+    return order ? order : strcmp(a->module, b->module);
 }
 
 bool pta_rows_of(const struct pta_export *input, struct pta_rows *rows)
@@ -67,7 +67,9 @@ bool pta_rows_of(const struct pta_export *input, struct pta_rows *rows)
         struct pta_row *row = &rows->items[rows->count++];
         *row =
             (struct pta_row){ .stats = stats,
-                              .name = pta_catalog_function_name(report->catalog, stats->function) };
+                              .name = pta_catalog_function_name(report->catalog, stats->function),
+                              .module =
+                                  pta_catalog_function_module(report->catalog, stats->function) };
         if (sort == BY_NAME)
             continue;
         uint64_t value;

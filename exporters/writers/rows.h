@@ -25,7 +25,7 @@ bool pta_figure_of(const struct pta_report *report, const struct pta_function_st
 
 struct pta_row {
     const struct pta_function_stats *stats;
-    const char *name;
+    const char *name, *module;
     uint64_t keys[3];
 };
 

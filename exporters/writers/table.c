@@ -90,7 +90,7 @@ static void write_head(struct table_writer *writer, struct pta_buffer *out)
         pta_buffer_printf(line, ", %s of CPU in %llu samples",
                           pta_duration_text(writer->cpu_ns).text,
                           (unsigned long long)report->totals[PTA_TOTAL_STACK_SAMPLES]);
-    if (origin->has_calls && origin->has_samples)
+    if (origin->has_calls && origin->has_samples && pta_report_knows_coverage(report))
         pta_buffer_printf(
             line, ", coverage %s",
             pta_percent_text((uint64_t)(pta_report_coverage(report) * 1e6), 1000000).text);

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "decode/base/util.h"
+#include "decode/files/spill.h"
 #include "exporters/base/number.h"
 #include "exporters/base/text.h"
 #include "exporters/writers/json.h"
@@ -13,8 +14,8 @@
 /* What a thread lists after its samples, and so has to wait for their end. As differences, a mark
  * takes fewer bytes here than in the trace that it came from. */
 struct marks {
-    struct pta_buffer packed; /* of each: its FIELDS */
-    uint64_t last_tsc;        /* of the last one packed, and then of the last one written */
+    PTA_ARRAY(char) packed; /* of each: its FIELDS */
+    uint64_t last_tsc;      /* of the last one packed, and then of the last one written */
 };
 
 enum field {
@@ -37,6 +38,7 @@ struct trace_writer {
     struct pta_json_names names;
     struct pta_pool counter_names; /* as JSON */
     struct marks marks[LIST_COUNT];
+    struct pta_spill spill; /* holds them */
     bool begun, in_thread, has_line;
     /* While a thread's lists are written, */
     bool closing;
@@ -135,11 +137,11 @@ static void write_sample(struct trace_writer *writer, const struct pta_event *ev
 static void write_mark(struct trace_writer *writer, struct marks *marks, struct pta_buffer *out)
 {
     struct pta_reader in =
-        pta_reader_of(marks->packed.bytes + writer->written, marks->packed.size - writer->written);
+        pta_reader_of(marks->packed.items + writer->written, marks->packed.count - writer->written);
     uint64_t mark[FIELDS];
     for (size_t i = 0; i < FIELDS; i++)
         mark[i] = pta_reader_number(&in);
-    writer->written = (size_t)(in.at - marks->packed.bytes);
+    writer->written = (size_t)(in.at - marks->packed.items);
     marks->last_tsc += mark[SINCE_LAST];
     uint64_t end_tsc = marks->last_tsc + mark[TICKS_OR_VALUE];
 
@@ -172,12 +174,12 @@ static bool close_thread(struct trace_writer *writer, struct pta_buffer *out)
             writer->has_line = false;
             marks->last_tsc = 0;
         }
-        while (writer->written < marks->packed.size) {
+        while (writer->written < marks->packed.count) {
             write_mark(writer, marks, out);
             if (!pta_writer_has_room(&writer->base, out))
                 return false;
         }
-        marks->last_tsc = marks->packed.size = 0;
+        marks->last_tsc = marks->packed.count = 0;
     }
     pta_buffer_text(out, "]}");
     pta_buffer_add(out, writer->opening.bytes, writer->opening.size);
@@ -194,8 +196,8 @@ static void keep_mark(struct trace_writer *writer, enum list list, const struct 
     struct marks *marks = &writer->marks[list];
     uint64_t mark[FIELDS] = { event->tsc - marks->last_tsc, pta_since(event->end_tsc, event->tsc),
                               event->reason, event->flags };
+    size_t start = out->size; /* its end serves as scratch space */
     if (list == COUNTERS) {
-        size_t start = out->size;
         pta_add_json_text(out, event->text);
         mark[REASON_OR_NAME] = out->failed ? 0
                                            : pta_pool_add(&writer->counter_names,
@@ -204,10 +206,14 @@ static void keep_mark(struct trace_writer *writer, enum list list, const struct 
         out->size = start;
         out->failed |= !mark[REASON_OR_NAME];
     }
-    if (!out->failed)
-        pta_buffer_add_numbers(&marks->packed, mark, FIELDS);
+    pta_buffer_add_numbers(out, mark, FIELDS);
+    for (size_t i = start; i < out->size && !out->failed; i++)
+        if (pta_spill_room(&writer->spill, &marks->packed))
+            marks->packed.items[marks->packed.count++] = out->bytes[i];
+        else
+            out->failed = true;
+    out->size = start;
     marks->last_tsc = event->tsc;
-    out->failed |= marks->packed.failed;
 }
 
 /* Not before the first event, which settles `truncated`. */
@@ -217,6 +223,7 @@ static void begin(struct trace_writer *writer, struct pta_buffer *out)
     if (writer->begun)
         return;
     writer->begun = true;
+    writer->spill.folder = writer->base.input.spool_folder;
     pta_json_begin(out, &cursor->origin, writer->base.input.extra);
     pta_buffer_printf(out, " \"truncated\": %s,\n\"threads\": [",
                       cursor->truncated ? "true" : "false");
@@ -279,7 +286,8 @@ static void release(struct pta_writer *base)
     pta_pool_free(&writer->counter_names);
     pta_buffer_free(&writer->opening);
     for (size_t i = 0; i < LIST_COUNT; i++)
-        pta_buffer_free(&writer->marks[i].packed);
+        pta_spill_free(&writer->spill, &writer->marks[i].packed);
+    pta_spill_close(&writer->spill);
 }
 
 const struct pta_writer_type pta_trace_writer = { sizeof(struct trace_writer), step, release };

@@ -1,19 +1,17 @@
 """Runs `ptagent decode`, and records programs on the device model for it."""
 
 import json
+import os
+import pty
 import subprocess
 from dataclasses import dataclass
+from types import SimpleNamespace
 
-from harness import PATIENCE, PROGRAMS, PTAGENT, PTMODEL, environment
+import perf_files as pf
+from harness import PROGRAMS, PTAGENT, PTMODEL, attempt, environment, run, tool
 
 RECORDED = PROGRAMS / "recorded"
 CALLS_PER_ROUND = {"work": 1, "descend": 5, "leaf": 200}
-
-
-def run(*command, **options):
-    options.setdefault("env", environment())
-    words = [str(word) for word in command]
-    return subprocess.run(words, capture_output=True, timeout=PATIENCE, check=False, **options)
 
 
 @dataclass
@@ -47,15 +45,19 @@ class Decoded:
         return [gap["reason"] for thread in self.json["threads"] for gap in thread["gaps"]]
 
 
+def attempt_decode(*arguments, **options):
+    return attempt(PTAGENT, "decode", *arguments, **{"env": environment(), "text": False} | options)
+
+
 def decode(*arguments, **options):
-    done = run(PTAGENT, "decode", *arguments, **options)
+    done = attempt_decode(*arguments, **options)
     assert done.returncode == 0, done.stderr
     return Decoded(done.stdout, done.stderr.decode())
 
 
 def refusal(*arguments, status=1, **options):
     """The message of a run that must fail."""
-    done = run(PTAGENT, "decode", *arguments, **options)
+    done = attempt_decode(*arguments, **options)
     assert (done.returncode, done.stdout) == (status, b""), done.stderr
     return done.stderr.decode()
 
@@ -63,17 +65,40 @@ def refusal(*arguments, status=1, **options):
 def record(path, *arguments, program=RECORDED, model=()):
     """Returns the true instruction, call and return counts, and what the program printed."""
     totals = path.with_suffix(".totals")
-    done = run(PTMODEL, "--record", path, "--totals", totals, *model, program, *arguments)
-    assert done.returncode == 0, done.stderr
+    outputs = ["--record", path, "--totals", totals]
+    printed = run(PTMODEL, *outputs, *model, program, *arguments, env=environment())
     true = json.loads(totals.read_text())
-    return (
-        true["instructions"],
-        true["call_instructions"],
-        true["return_instructions"],
-    ), done.stdout
+    names = "instructions", "call_instructions", "return_instructions"
+    return tuple(true[name] for name in names), printed
 
 
-def perf_script(perf, path, *arguments):
-    done = run(perf, "script", "-f", "-i", path, *arguments, env={"HOME": str(path.parent)})
-    assert done.returncode == 0, done.stderr
-    return done.stdout.decode().splitlines()
+def take_apart(path, *arguments, **options):
+    """Records a run, for writing it again in other forms."""
+    counts, _ = record(path, *arguments, **options)
+    data = path.read_bytes()
+    stays = pf.stays_of(pf.trace_of(data))
+    return SimpleNamespace(path=path, counts=counts, mappings=pf.mappings_of(data), stays=stays)
+
+
+def perf_script(path, *arguments):
+    command = tool("perf"), "script", "-f", "-i", path, *arguments
+    return run(*command, env={"HOME": str(path.parent)}).splitlines()
+
+
+def on_terminal(*arguments, stdout=None, feed=None):
+    """What the terminal shows. `feed` writes the command's input."""
+    ours, theirs = pty.openpty()
+    command = [str(word) for word in (PTAGENT, "decode", *arguments)]
+    process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=stdout or theirs, stderr=theirs)
+    with process, open(ours, "rb", 0) as screen:
+        os.close(theirs)
+        if feed:
+            feed(process.stdin)
+        process.stdin.close()
+        shown = b""
+        try:
+            while part := screen.read(65536):
+                shown += part
+        except OSError:
+            pass  # A terminal that nobody holds gives EIO.
+    return shown.decode()

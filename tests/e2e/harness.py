@@ -39,6 +39,12 @@ TOOL_PATH = ":".join([*map(str, Path("/usr/lib/linux-tools").glob("*")), "/usr/b
 _opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
+def attempt(*command, **options):
+    """A command's completed process, with its output, whatever its status."""
+    defaults = {"capture_output": True, "text": True, "timeout": PATIENCE}
+    return subprocess.run([str(word) for word in command], check=False, **defaults | options)
+
+
 def tool(name):
     """The path of an installed program; skips the test without it."""
     path = shutil.which(name, path=TOOL_PATH)

@@ -7,7 +7,7 @@ import struct
 from dataclasses import dataclass, field
 
 MMAP2, COMM, EXIT, FORK, AUX, ITRACE_START, SWITCH, SWITCH_CPU_WIDE = 10, 3, 4, 7, 11, 12, 14, 15
-ATTR, AUXTRACE_INFO, AUXTRACE, FEATURE = 64, 70, 71, 80
+ATTR, AUXTRACE_INFO, AUXTRACE, COMPRESSED, COMPRESSED2 = 64, 70, 71, 81, 83
 TIP, PGE, PGD, FUP = 0x0D, 0x11, 0x01, 0x1D
 PSB = b"\x02\x82" * 8
 IP_SIZES = {0: 0, 1: 2, 2: 4, 3: 6, 4: 6, 6: 8}
@@ -170,6 +170,7 @@ class PerfFile:
     traces_kernel: bool = False
     snapshot: bool = False
     per_cpu: bool = False
+    sample_type: int = SAMPLE_TYPE
     sideband: list = field(default_factory=list)
     chunks: list = field(default_factory=list)
 
@@ -200,7 +201,7 @@ class PerfFile:
     def attr(self):
         flags = 1 << 18 | self.per_cpu << 26 | (not self.traces_kernel) << 5
         config = 0x2601 | MTC_PERIOD << 14
-        return struct.pack("<IIQQQQQ", 8, 112, config, 1, SAMPLE_TYPE, 0, flags).ljust(112, b"\0")
+        return struct.pack("<IIQQQQQ", 8, 112, config, 1, self.sample_type, 0, flags).ljust(112, b"\0")
 
     def data(self):
         clock = (8, 0, 1, 0, 1)

@@ -1,16 +1,13 @@
 """The `ptagent decode` command: its formats, filters, refusals and resources."""
 
 import json
-import os
-import pty
 import re
 import shutil
-import subprocess
 
 import perf_files as pf
 import pytest
-from decoding import CALLS_PER_ROUND, RECORDED, decode, perf_script, record, refusal, run
-from harness import LONG, PTAGENT, needs_model, tool, wait_for
+from decoding import CALLS_PER_ROUND, RECORDED, decode, on_terminal, perf_script, record, refusal
+from harness import attempt, needs_model, tool, wait_for
 
 ROUNDS = 50
 
@@ -24,23 +21,6 @@ def recorded(tmp_path_factory):
 @pytest.fixture
 def path(recorded):
     return recorded[0]
-
-
-def on_terminal(*arguments, stdout=None):
-    """What the terminal shows."""
-    ours, theirs = pty.openpty()
-    command = [str(word) for word in (PTAGENT, "decode", *arguments)]
-    with subprocess.Popen(command, stdout=stdout or theirs, stderr=theirs), open(
-        ours, "rb", 0
-    ) as screen:
-        os.close(theirs)
-        shown = b""
-        try:
-            while part := screen.read(65536):
-                shown += part
-        except OSError:
-            pass  # A terminal that nobody holds gives EIO.
-    return shown.decode()
 
 
 @needs_model
@@ -126,7 +106,7 @@ def test_a_written_perf_file_is_read_back_by_both_tools(path, tmp_path):
     assert decode(copy).rows["work"]["total_ns"] == pytest.approx(
         original.rows["work"]["total_ns"], abs=2
     )
-    lines = perf_script(tool("perf"), copy, "--itrace=cre", "-F", "comm,tid,flags,addr,sym,ip")
+    lines = perf_script(copy, "--itrace=cre", "-F", "comm,tid,flags,addr,sym,ip")
     assert not [line for line in lines if "trace error" in line]
     assert sum(line.endswith(" work") and " call " in line for line in lines) == ROUNDS
 
@@ -145,81 +125,31 @@ def test_a_live_window_is_read_by_both_tools(start, tmp_path):
     decoded = decode(path)
     assert decoded.totals["decode_errors"] == decoded.totals["stack_samples"] == 0
     assert decoded.json["clock"]["start"] is not None
-    lines = perf_script(tool("perf"), path, "--itrace=cr", "-F", "hw:tid,flags,addr,sym,ip")
+    lines = perf_script(path, "--itrace=cr", "-F", "hw:tid,flags,addr,sym,ip")
     calls = sum(" call " in line for line in lines)
     assert calls == pytest.approx(decoded.totals["call_instructions"], abs=1)
 
 
 @pytest.mark.parametrize("graph", ["fp", "dwarf"])
-@pytest.mark.parametrize("piped", [False, True])
-def test_perfs_own_stack_samples_become_a_profile(tmp_path, graph, piped):
+@pytest.mark.parametrize("form", ["file", "pipe", "compressed"])
+def test_perfs_own_stack_samples_become_a_profile(tmp_path, graph, form):
     path = tmp_path / "perf.data"
-    options = [
-        "-e",
-        "cpu-clock:u",
-        "-c",
-        2_000_000,
-        "--call-graph",
-        graph,
-        "-o",
-        "-" if piped else path,
-    ]
-    done = run(
-        tool("perf"), "record", "-N", *options, RECORDED, 100_000, env={"HOME": str(tmp_path)}
+    output = {"file": ["-o", path], "pipe": ["-o", "-"], "compressed": ["-z", "-o", path]}[form]
+    options = ["-N", "-e", "cpu-clock:u", "-c", 2_000_000, "--call-graph", graph, *output]
+    done = attempt(
+        tool("perf"), "record", *options, RECORDED, 100_000, env={"HOME": str(tmp_path)}, text=False
     )
     if done.returncode:
-        pytest.skip("perf record is not permitted here")
-    if piped:
+        pytest.skip(f"perf record can't do this here: {done.stderr}")
+    if form == "pipe":
         path.write_bytes(done.stdout)
     decoded = decode(path)
-    samples = len(perf_script(tool("perf"), path, "-F", "tid", "-G"))
+    samples = len(perf_script(path, "-F", "tid", "-G"))
     assert (decoded.json["source"], decoded.totals["stack_samples"]) == ("perf", samples)
     assert decoded.totals["cpu_ns"] == samples * 2_000_000
     assert decoded.rows["main"]["cpu_total_ns"] > decoded.totals["cpu_ns"] / 2
     assert decoded.rows["leaf"]["calls"] is None
     assert b"main;serve;work;descend;descend" in decode(path, "--format", "folded").output
-
-
-@pytest.fixture(scope="module")
-def large(tmp_path_factory):
-    path = tmp_path_factory.mktemp("large") / "perf.data"
-    yield path, record(path, 10**9, model=["--max-bytes", "1G" if LONG else "20M"])[0]
-    path.unlink()
-
-
-@needs_model
-def test_several_cores_give_the_result_of_one(large):
-    alone = decode(large[0], "--jobs", 1)
-    assert alone.counts == large[1]
-    assert decode(large[0], "--jobs", 3).output == alone.output
-
-
-@needs_model
-def test_a_terminal_shows_progress_while_output_goes_elsewhere(large):
-    shown = on_terminal(large[0], "--format", "json", "--limit", 1, stdout=subprocess.DEVNULL)
-    assert re.search(r"\rdecoding \[[# ]+\] +\d+%.*\r\x1b\[K", shown)
-
-
-@needs_model
-@pytest.mark.parametrize("jobs", [1, 64])
-def test_memory_stays_bounded(large, tmp_path, jobs):
-    path = large[0]
-    if not LONG:
-        # Zeroes are valid trace, and a hole in a file holds them for nothing.
-        file = pf.PerfFile()
-        file.add_chunk(pf.PSB + b"\x02\x23", 0, 1)
-        data = bytearray(file.as_pipe())
-        size = 300 << 20
-        data[-64:-56] = (24 + size).to_bytes(8, "little")
-        path = tmp_path / "hollow.data"
-        path.write_bytes(data)
-        os.truncate(path, len(data) + size)
-    with subprocess.Popen(
-        [PTAGENT, "decode", path, f"-j{jobs}"], stdout=subprocess.DEVNULL
-    ) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    assert usage.ru_maxrss < 256 * 1024
 
 
 @pytest.mark.parametrize(
@@ -252,7 +182,8 @@ def test_a_wrong_command_line_is_explained(arguments, message):
         (b"hello", "neither a perf.data nor"),
         (b"PERFILE2\x68\0\0\0\0\0\0\0", "cut or damaged in its header"),
         (pf.PerfFile().as_pipe(), "neither an Intel PT trace nor samples"),
-        (pf.PerfFile().as_pipe() + pf.record(81, bytes(8)), "is compressed"),
+        (pf.PerfFile().as_pipe() + pf.record(pf.COMPRESSED, bytes(8)), "can't be unpacked"),
+        (pf.PerfFile(sample_type=pf.SAMPLE_TYPE | 1 << 20).as_pipe(), "without --aux-sample"),
         (b'{"type":\n oops}', "line 2"),
         (b'{"type": "intel-pt"}', '"cpuInfo" must be an object'),
     ],

@@ -5,26 +5,26 @@ import random
 import re
 import shutil
 import struct
+from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import perf_files as pf
 import pytest
-from decoding import CALLS_PER_ROUND, RECORDED, decode, perf_script, record, refusal, run
-from harness import PROGRAMS, PTAGENT, needs_model, tool
+from decoding import (
+    CALLS_PER_ROUND,
+    RECORDED,
+    attempt_decode,
+    decode,
+    perf_script,
+    record,
+    refusal,
+    take_apart,
+)
+from harness import PROGRAMS, attempt, needs_model, tool
 
 pytestmark = needs_model
 ROUNDS = 100
 PARENT, THREAD, CHILD = (100, 100), (100, 101), (202, 202)
-
-
-def take_apart(path, *arguments, **options):
-    counts, _ = record(path, *arguments, **options)
-    data = path.read_bytes()
-    trace = pf.trace_of(data)
-    return SimpleNamespace(
-        path=path, counts=counts, mappings=pf.mappings_of(data), stays=pf.stays_of(trace)
-    )
 
 
 @pytest.fixture(scope="module")
@@ -96,7 +96,7 @@ def test_stacks_and_times_survive_switches_and_migrations(source, save, mode, ke
 
 def test_perf_agrees_whose_calls_they_are(source, save):
     path = save(share_cpus(source, "cpu").finish(chunk=2**30).as_file())
-    lines = perf_script(tool("perf"), path, "--itrace=ce", "-F", "tid,flags")
+    lines = perf_script(path, "--itrace=ce", "-F", "tid,flags")
     assert not [line for line in lines if "trace error" in line]
     for _, tid in PARENT, THREAD, CHILD:
         calls = sum(line.split() == [str(tid), "call"] for line in lines)
@@ -117,6 +117,28 @@ def test_a_pipe_reads_like_a_file(source, save):
     assert decode(save(file.as_pipe(), "pipe.data")).output == expected
     assert decode("-", input=file.as_pipe()).output == expected
     assert decode("-", input=file.as_file()).output == expected
+
+
+def compressed(file, kind):
+    """As by `perf record -z`: the kernel's records are one zstd stream, cut anywhere."""
+    packed = attempt(tool("zstd"), input=b"".join(file.sideband), text=False).stdout
+    parts = [packed[at : at + 501] for at in range(0, len(packed), 501)]
+    if kind == pf.COMPRESSED2:
+        parts = [struct.pack("<Q", len(part)) + part + bytes(-len(part) % 8) for part in parts]
+    return replace(file, sideband=[], chunks=file.chunks + [pf.record(kind, p) for p in parts])
+
+
+@pytest.mark.parametrize("kind", [pf.COMPRESSED, pf.COMPRESSED2])
+def test_compressed_records_read_like_plain_ones(source, save, kind):
+    file = share_cpus(source, "cpu", longest=2).finish()
+    expected = decode(save(file.as_file()))
+    assert decode(save(compressed(file, kind).as_file())) == expected
+    assert decode("-", input=compressed(file, kind).as_pipe()) == expected
+
+
+def test_a_compression_bomb_is_not_unpacked(save):
+    file = compressed(pf.PerfFile(sideband=[pf.record(68, b"") * (8 << 20)]), pf.COMPRESSED)
+    assert re.search(r"offset \d+ .*can't be unpacked", refusal(save(file.as_file())))
 
 
 @pytest.mark.parametrize("mode", ["thread", "cpu"])
@@ -173,6 +195,17 @@ def test_no_call_spans_the_time_between_snapshots(source, single, save):
     assert decode(path).counts == tuple(map(sum, zip(*parts)))
     assert decode(path).totals["decode_errors"] == 0
     assert decode(path, "--format", "json").gaps == ["lost"]
+
+
+def test_coverage_is_null_unless_every_threads_running_time_is_known(source, single, save):
+    assert decode(source.path).totals["coverage"] == 1
+    assert decode(save(snapshots(source, single, [(10_001, 50_000)]))).totals["coverage"] is None
+    file = file_for(source)
+    file.add_trace(single, PARENT[1])
+    file.fork(THREAD, PARENT, pf.START)
+    for start, end in (0, 10_000), (60_000, len(single)):
+        file.add_chunk(single[start:end], start, THREAD[1])
+    assert decode(save(file.as_file())).totals["coverage"] is None
 
 
 def test_a_cpus_overwritten_trace_breaks_the_threads_that_ran_there(source, save):
@@ -267,7 +300,7 @@ def test_random_damage_never_crashes(source, save):
                 ]
             )
             damaged[at : at + 8] = chance.choice([chance.randbytes(8), bytes(8), b"\xff" * 8])
-        done = run(PTAGENT, "decode", save(damaged))
+        done = attempt_decode(save(damaged))
         assert done.returncode in (0, 1)
         assert json.loads(done.stdout)["schema"] == 1 if done.returncode == 0 else done.stderr
 

@@ -8,8 +8,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from decoding import decode, perf_script, refusal, run
-from harness import PROGRAMS, tool
+from decoding import decode, perf_script, refusal
+from harness import PROGRAMS, run, tool
 
 DECODERS = pytest.mark.parametrize("decoder", ["fast", "libipt"])
 PERF_FILES = ["perf.data.intel_pt-4.14", "perf.data.piped.intel_pt-4.14"]
@@ -137,7 +137,7 @@ def test_a_bundle_of_another_build_is_not_decoded(tmp_path):
 
 
 def perf_dump(path):
-    return run(tool("perf"), "report", "-f", "-D", "-i", path).stdout.decode(errors="replace")
+    return run(tool("perf"), "report", "-f", "-D", "-i", path, errors="replace")
 
 
 def perf_clock(path):
@@ -148,9 +148,8 @@ def perf_clock(path):
 
 
 def packets_of(path):
-    done = run(PROGRAMS / "list_packets", path, *perf_clock(path))
-    assert done.returncode == 0
-    return [line.split() for line in done.stdout.decode().splitlines()]
+    listed = run(PROGRAMS / "list_packets", path, *perf_clock(path))
+    return [line.split() for line in listed.splitlines()]
 
 
 def nanoseconds(text):
@@ -168,7 +167,7 @@ def test_a_perf_file_has_the_packets_that_perf_counts():
 
 def test_packet_times_are_perfs_to_the_nanosecond(tmp_path):
     path = Path(shutil.copy(traces("perf-data") / PERF_FILES[0], tmp_path))
-    lines = perf_script(tool("perf"), path, "--itrace=qi1i", "--ns", "-F", "time,event,ip")
+    lines = perf_script(path, "--itrace=qi1i", "--ns", "-F", "time,event,ip")
     theirs = {
         (nanoseconds(time), ip)
         for time, event, ip in map(str.split, lines)
@@ -182,7 +181,7 @@ def test_packet_times_are_perfs_to_the_nanosecond(tmp_path):
 def test_samples_and_user_code_lie_where_perf_puts_them(tmp_path):
     path = Path(shutil.copy(traces("perf-data") / PERF_FILES[0], tmp_path))
     zero, mult, shift = perf_clock(path)
-    lines = perf_script(tool("perf"), path, "--itrace=qi1i", "--ns", "-F", "tid,time,event,ip,dso")
+    lines = perf_script(path, "--itrace=qi1i", "--ns", "-F", "tid,time,event,ip,dso")
     theirs = [
         (int(tid), nanoseconds(time), event, dso)
         for tid, time, event, _, dso in map(str.split, lines)

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 from decoding import decode, perf_script, record
-from harness import LONG, PROGRAMS, needs_model, tool
+from harness import LONG, PROGRAMS, needs_model
 
 pytestmark = needs_model
 
@@ -109,7 +109,7 @@ def test_both_engines_give_the_same_calls_and_figures(tmp_path, case, model):
 @pytest.mark.parametrize("timing", ["mtc", "cyc"])
 def test_times_are_those_of_perf_script(tmp_path, timing):
     path, _ = run_case(tmp_path, "indirect", model=("--timing", timing))
-    lines = perf_script(tool("perf"), path, "--itrace=c", "--ns", "-F", "time,ip,sym,addr")
+    lines = perf_script(path, "--itrace=c", "--ns", "-F", "time,ip,sym,addr")
     theirs = [int(line.split(":")[0].replace(".", "")) for line in lines if line.endswith(" leaf")]
     ours = [call["time_ns"] for call in calls_of(path, "--function", "leaf")[0]]
     assert len(ours) == len(theirs) == ROUNDS

@@ -7,17 +7,13 @@ import struct
 import subprocess
 
 import pytest
-from harness import PATIENCE, PROGRAMS, PTMODEL, needs_model, tool
+from decoding import perf_script
+from harness import PATIENCE, PROGRAMS, PTMODEL, attempt, needs_model, run
 
 pytestmark = needs_model
 
 PROFILES = ["sapphire-rapids", "skylake-x", "alder-lake", "broadwell", "granite-rapids"]
 CALL, RETURN, TOTALS = 1, 2, 9
-
-
-def run(*command, **options):
-    words = [str(word) for word in command]
-    return subprocess.run(words, capture_output=True, text=True, timeout=PATIENCE, **options)
 
 
 @pytest.mark.parametrize(
@@ -46,15 +42,10 @@ def test_a_client_of_perf_event_open_sees_the_kernels_behaviour(checks, options,
     if "--locked-memory" not in options:
         options = [*options, "--locked-memory", "64M"]
     client = [PROGRAMS / "model_client", checks]
-    result = run(PTMODEL, "--no-agent", *options, *client, env=os.environ | {"TRUTH": str(truth)})
+    env = os.environ | {"TRUTH": str(truth)}
+    result = attempt(PTMODEL, "--no-agent", *options, *client, env=env)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "ptmodel:" not in result.stderr
-
-
-def perf_script(data, *options):
-    result = run(tool("perf"), "script", "-i", data, *options)
-    assert result.returncode == 0, result.stderr
-    return result.stdout.splitlines()
 
 
 @pytest.mark.parametrize(
@@ -72,7 +63,7 @@ def perf_script(data, *options):
 def test_perf_script_decodes_a_recording_to_the_truth(options, tmp_path):
     data, truth, totals = (tmp_path / name for name in ("perf.data", "truth", "totals"))
     outputs = ["--record", data, "--truth", truth, "--totals", totals]
-    assert run(PTMODEL, *outputs, *options, PROGRAMS / "model_workload").returncode == 0
+    run(PTMODEL, *outputs, *options, PROGRAMS / "model_workload")
     assert perf_script(data, "--itrace=e") == []
 
     true_steps = collections.defaultdict(list)
@@ -98,8 +89,7 @@ def test_perf_script_decodes_a_recording_to_the_truth(options, tmp_path):
 def test_max_bytes_ends_an_endless_program(tmp_path):
     data = tmp_path / "perf.data"
     endless = ["sh", "-c", "while :; do :; done"]
-    result = run(PTMODEL, "--record", data, "--max-bytes", "256 KiB", *endless)
-    assert result.returncode == 0
+    run(PTMODEL, "--record", data, "--max-bytes", "256 KiB", *endless)
     assert 256 << 10 <= data.stat().st_size < 300 << 10
     assert perf_script(data, "--itrace=e") == []
 
@@ -125,6 +115,6 @@ def test_the_program_keeps_its_pid_name_and_status_across_exec():
     ],
 )
 def test_a_mistake_is_explained(arguments, message):
-    result = run(PTMODEL, *arguments)
+    result = attempt(PTMODEL, *arguments)
     assert result.returncode != 0
     assert message in result.stderr

@@ -146,9 +146,7 @@ static void play(struct pta_recording *recording)
 {
     struct fuzz_process process;
     fuzz_process_open(&process);
-    struct pta_playback playback = { .recording = recording,
-                                     .modules = process.modules,
-                                     .jobs = 1 };
+    struct pta_playback playback = { .recording = recording, .modules = process.modules };
     struct pta_report report = { .catalog = &process.catalog };
     struct pta_buffer file = { 0 };
     fuzz_require(pta_playback_report(&playback, &report) == 0);

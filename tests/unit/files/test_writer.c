@@ -23,8 +23,11 @@ static void check_anchor(struct pta_recording *recording, const struct pta_ancho
     struct pta_playback playback = { .recording = recording,
                                      .modules = pta_modules_new(
                                          &catalog, &(struct pta_modules_options){ 0 }) };
-    struct pta_stage stage = { .playback = &playback };
-    assert_int_equal(pta_stage_next(&stage), 1);
+    struct pta_stage stage = { .playback = &playback, .modules = playback.modules };
+    const struct pta_recorded_thread *thread =
+        pta_next_thread(recording, &playback.query, &(struct pta_thread_walk){ 0 });
+    assert_int_equal(pta_stage_enter(&stage, thread), 0);
+    assert_int_equal(pta_stage_open_trace(&stage), 0);
     assert_int_equal(stage.anchors.count, 1);
     const struct pta_anchor *anchor = stage.anchors.items;
     assert_near(anchor->tsc, written->tsc, 4);
