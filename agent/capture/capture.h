@@ -111,6 +111,8 @@ enum pta_source pta_capture_source(const struct pta_capture *capture);
 /* Queues a sample of a thread; a `cpu_ns` of 0 only anchors its window. */
 void pta_capture_sample(struct pta_capture *capture, struct pta_thread *thread,
                         const struct pta_snapshot *snapshot, uint64_t cpu_ns);
+/* Ends the calm, for a new thread or new code. */
+void pta_capture_note_change(struct pta_capture *capture);
 /* Drains the samples, mappings and thread changes alone. */
 void pta_capture_drain_records(struct pta_capture *capture);
 /* Finds the threads that records didn't tell of, and gives each the best source that works. */

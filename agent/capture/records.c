@@ -56,7 +56,7 @@ static void on_sample(struct pta_capture *capture, const struct pta_perf_record 
                        : (uint64_t)((double)capture->sampler.attr.sample_period / capture->duty));
 }
 
-static void note_change(struct pta_capture *capture)
+void pta_capture_note_change(struct pta_capture *capture)
 {
     uint64_t now = pta_now_ns();
     capture->batch.ends_calm |= now - capture->changed_ns >= PTA_CALM_AFTER_NS;
@@ -67,7 +67,7 @@ static void on_mapping(struct pta_capture *capture, const struct pta_mapping *ma
 {
     struct pta_item *item = NULL;
     size_t size = strlen(mapping->path) + 1;
-    note_change(capture);
+    pta_capture_note_change(capture);
     if (capture->batch.bytes < 2 * capture->batch_limit)
         item = pta_item_new(PTA_ITEM_MAPPING, size);
     if (!item) {
@@ -142,6 +142,6 @@ void pta_capture_drain_records(struct pta_capture *capture)
             pta_timer_drain(capture->timer, on_timer_sample, capture);
     capture->drained_tsc = now;
     if (capture->threads.has_new)
-        note_change(capture);
+        pta_capture_note_change(capture);
     capture->threads.has_new = false;
 }

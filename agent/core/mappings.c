@@ -22,6 +22,8 @@ static bool may_have_changed(struct pta_core *core, const struct pta_batch *batc
 {
     if (!core->state.needs_polling || (!batch->first && !core->watches.count))
         return false;
+    /* A stack also ends early at a caller in unknown code. */
+    look |= core->store.current.totals[PTA_TOTAL_TRUNCATED_STACKS] != 0;
     return pta_store_lacks_mapping(&core->store, batch) ||
            (look && pta_now_ns() >= core->mappings.next_ns &&
             faults_of_other_threads() != core->mappings.faults);
@@ -38,7 +40,15 @@ bool pta_core_follow_mappings(struct pta_core *core, const struct pta_batch *bat
     bool is_first = !core->mappings.read_tsc;
     core->mappings.read_tsc = pta_now_tsc();
     core->mappings.faults = faults_of_other_threads();
+    uint64_t era = pta_space_era(core->store.space, UINT64_MAX, NULL);
     pta_space_map_self(core->store.space, is_first ? 0 : since, core->link->is_core_code);
+    /* A host that swaps one library for another must be followed closely. */
+    if (era != pta_space_era(core->store.space, UINT64_MAX, NULL)) {
+        pthread_mutex_lock(&core->capture.lock);
+        pta_capture_note_change(&core->capture);
+        pthread_mutex_unlock(&core->capture.lock);
+        core->state.is_calm = false;
+    }
     cpu = pta_clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu;
     core->mappings.next_ns = pta_now_ns() + (is_first ? 0 : cpu * MAPPINGS_THRIFT);
     return true;

@@ -6,6 +6,9 @@
 #include "decode/base/leb128.h"
 #include "decode/symbols/module.h"
 
+#define SEARCHES_BEFORE_LOADING 64
+#define LARGEST_LOADED_TABLE (4 * PTA_MIB)
+
 /* The start of an entry, which holds all that is needed of it. */
 struct entry {
     char bytes[64];
@@ -184,16 +187,29 @@ static bool build_table(struct pta_module *module, struct pta_fde_index *index)
     return true;
 }
 
-static struct pta_fde row_at(struct pta_module *module, uint64_t number)
+static struct pta_fde_row row_at(struct pta_module *module, uint64_t number)
 {
     const struct pta_fde_index *index = &module->fdes;
     struct pta_fde_row row = { 0 };
     if (index->rows.count)
-        row = index->rows.items[number];
+        return index->rows.items[number];
+    pta_file_read_at(&module->file, index->table + number * sizeof row, &row, sizeof row);
+    return row;
+}
+
+/* Searching a table in memory is several times faster than through the cache of pages. */
+static void load_table(struct pta_module *module, struct pta_fde_index *index)
+{
+    size_t size = index->count * sizeof *index->rows.items;
+    if (index->rows.count ||
+        size > pta_min(module->modules->cache_limit / 64, LARGEST_LOADED_TABLE) ||
+        !pta_array_reserve(&index->rows, index->count))
+        return;
+    uint64_t offset = pta_layout_offset(&module->file.layout, index->table);
+    if (pta_file_read_bulk(&module->file, offset, index->rows.items, size) == size)
+        index->rows.count = index->count;
     else
-        pta_file_read_at(&module->file, index->table + number * sizeof row, &row, sizeof row);
-    return (struct pta_fde){ .start = index->base + (uint64_t)row.start,
-                             .at = index->base + (uint64_t)row.fde };
+        pta_array_free(&index->rows);
 }
 
 bool pta_fde_find(struct pta_module *module, uint64_t address, struct pta_fde *fde)
@@ -207,9 +223,12 @@ bool pta_fde_find(struct pta_module *module, uint64_t address, struct pta_fde *f
     }
     if (!index->is_read)
         index->is_read = use_linker_table(&module->file, index) || build_table(module, index);
+    if (++index->searches == SEARCHES_BEFORE_LOADING)
+        load_table(module, index);
     uint64_t low = 0, high = index->count;
     while (low < high) {
-        uint64_t middle = low + (high - low) / 2, start = row_at(module, middle).start;
+        uint64_t middle = low + (high - low) / 2;
+        uint64_t start = index->base + (uint64_t)row_at(module, middle).start;
         if (start <= address) {
             low = middle + 1;
         } else {
@@ -217,7 +236,8 @@ bool pta_fde_find(struct pta_module *module, uint64_t address, struct pta_fde *f
             gap.end = start;
         }
     }
-    if (low && read_fde(&module->file, row_at(module, low - 1).at, fde) && fde->start <= address) {
+    if (low && read_fde(&module->file, index->base + (uint64_t)row_at(module, low - 1).fde, fde) &&
+        fde->start <= address) {
         if (address < fde->end) {
             index->last = *fde;
             return true;

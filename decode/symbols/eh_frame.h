@@ -18,9 +18,9 @@ struct pta_fde_row {
 
 struct pta_fde_index {
     bool is_read;
-    uint64_t base, table, count;
+    uint64_t base, table, count, searches;
     struct pta_fde last;                /* found */
-    PTA_ARRAY(struct pta_fde_row) rows; /* only for a file that has no table of its own */
+    PTA_ARRAY(struct pta_fde_row) rows; /* of a table that is much used, or that the file lacks */
 };
 
 /* If no entry covers the address, returns false with ->start and ->end bounding the gap. */

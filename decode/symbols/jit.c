@@ -17,12 +17,13 @@
 #define LOOK_AFTER_HIT (200 * PTA_MILLISECOND)
 
 enum {
-    BATCH_LINES = 16384
+    BATCH_LINES = 16384,
+    SETTLED_SECONDS = 2,
 };
 
 struct batch {
     PTA_ARRAY(struct pta_jit_entry) entries;
-    uint64_t base;
+    uint64_t base, last_line; /* offsets in the file */
 };
 
 static int open_map(const struct pta_jit *jit, struct stat *status)
@@ -63,6 +64,7 @@ static int add_line(void *context, char *line, uint64_t offset)
     uint64_t start = strtoull(first, &second, 16), size = strtoull(second, &name, 16);
     size_t blanks = strspn(name, " \t");
 
+    batch->last_line = batch->base + offset;
     if (second == first || !size || size > UINT32_MAX || start + size < start || !blanks ||
         !name[blanks])
         return 0;
@@ -93,7 +95,7 @@ static void drop_replaced(struct pta_jit *jit)
         struct pta_jit_entry *last = kept ? &items[kept - 1] : NULL;
         if (!last || entry->start >= last->start + last->size)
             items[kept++] = *entry;
-        else if (entry->name > last->name)
+        else if (entry->name >= last->name)
             *last = *entry;
     }
     jit->entries.count = kept;
@@ -118,13 +120,13 @@ static bool merge(struct pta_jit *jit, struct batch *batch)
 }
 
 /* Returns whether more may be waiting. */
-static bool read_batch(struct pta_jit *jit, int fd)
+static bool read_batch(struct pta_jit *jit, int fd, bool is_growing)
 {
     struct batch batch = { .base = jit->read_size };
     uint64_t consumed = 0;
 
     lseek(fd, (off_t)jit->read_size, SEEK_SET);
-    bool is_full = pta_read_lines(fd, jit->modules->live, add_line, &batch, &consumed) > 0;
+    bool is_full = pta_read_lines(fd, is_growing, add_line, &batch, &consumed) > 0;
     /* When names no longer fit, the older half of the file gives way. */
     if (!merge(jit, &batch)) {
         uint64_t oldest = UINT64_MAX;
@@ -138,9 +140,20 @@ static bool read_batch(struct pta_jit *jit, int fd)
         merge(jit, &batch);
     }
     jit->read_size += consumed;
+    /* A last line without its newline is read again if more follows. */
+    uint64_t end = (uint64_t)lseek(fd, 0, SEEK_CUR);
+    jit->seen_size = pta_min(jit->read_size, end);
+    if (jit->read_size > end)
+        jit->read_size = batch.last_line;
     read_ending(jit, fd, jit->ending);
     pta_array_free(&batch.entries);
     return is_full;
+}
+
+/* A writer's buffer is flushed in whole pages, and the rest of a line may follow at any time. */
+static bool may_end_in_half_a_line(const struct stat *status)
+{
+    return status->st_size % 4096 == 0 || status->st_mtime + SETTLED_SECONDS > time(NULL);
 }
 
 static void read_new_lines(struct pta_jit *jit)
@@ -152,11 +165,12 @@ static void read_new_lines(struct pta_jit *jit)
         return;
     if (!is_same_map(jit, fd, &status)) {
         memset(jit->ending, 0, sizeof jit->ending);
-        jit->entries.count = jit->read_size = 0;
+        jit->entries.count = jit->read_size = jit->seen_size = 0;
         jit->inode = status.st_ino;
     }
+    bool live = jit->modules->live, is_growing = live && may_end_in_half_a_line(&status);
     /* Live, a long file is taken a batch at a time. */
-    while ((uint64_t)status.st_size > jit->read_size && read_batch(jit, fd) && !jit->modules->live)
+    while ((uint64_t)status.st_size > jit->seen_size && read_batch(jit, fd, is_growing) && !live)
         continue;
     close(fd);
 }

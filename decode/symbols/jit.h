@@ -15,8 +15,9 @@ struct pta_jit {
     struct pta_modules *modules;
     pid_t pid;
     PTA_ARRAY(struct pta_jit_entry) entries; /* by start, without overlaps */
-    uint64_t inode, read_size, looked_ns;
-    char ending[64]; /* of what was read, to notice a file that is written anew */
+    uint64_t inode, looked_ns;
+    uint64_t read_size, seen_size; /* of whole lines; and with a last one that has no newline */
+    char ending[64];               /* of what was read, to notice a file that is written anew */
     uint32_t unnamed;
 };
 

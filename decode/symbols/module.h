@@ -25,6 +25,7 @@ struct pta_module {
     struct pta_map slots; /* a slot of the global offset table to its dynamic symbol */
     struct pta_map known; /* a function's start to its place in `functions`, from 1 */
     PTA_ARRAY(struct pta_symbol) functions;
+    uint32_t *hints; /* more such places, by any address; or NULL */
     struct pta_dwarf *dwarf;
     bool dwarf_was_sought;
 };

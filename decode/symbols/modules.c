@@ -75,6 +75,8 @@ static void trim_module(struct pta_module *module)
     module->slots_are_read = false;
     pta_map_free(&module->known);
     pta_array_free(&module->functions);
+    free(module->hints);
+    module->hints = NULL;
 }
 
 void pta_modules_trim(struct pta_modules *modules)

@@ -12,6 +12,9 @@
 enum {
     MAX_NESTED = 64, /* symbols to look past for one that encloses them */
     LAZY_BINDING_FRAME = 24,
+    FUNCTIONS_WORTH_HINTS = 128,
+    HINT_COUNT = 8192,
+    HINT_GRAIN = 512, /* bytes of code */
 };
 
 struct extent {
@@ -253,10 +256,42 @@ static void describe(struct pta_module *module, const struct extent *extent,
         symbol->entry = 0;
 }
 
+/* Gives its place in `functions`, from 1; 0 if it can't be kept. */
+static uint32_t learn(struct pta_module *module, const struct extent *extent,
+                      struct pta_symbol *symbol)
+{
+    uint32_t place = (uint32_t)pta_map_get(&module->known, extent->entry);
+    if (place) {
+        *symbol = module->functions.items[place - 1];
+        return place;
+    }
+    describe(module, extent, symbol);
+    place = (uint32_t)module->functions.count + 1;
+    if (!symbol->function || !pta_array_reserve(&module->functions, place) ||
+        !pta_map_put(&module->known, extent->entry, place))
+        return 0;
+    module->functions.count = place;
+    return place;
+}
+
+/* Where the function last found near an address is noted; NULL in a module that is little used. */
+static uint32_t *hint_for(struct pta_module *module, uint64_t address)
+{
+    if (!module->hints && module->functions.count >= FUNCTIONS_WORTH_HINTS)
+        module->hints = calloc(HINT_COUNT, sizeof *module->hints);
+    return module->hints ? &module->hints[address / HINT_GRAIN % HINT_COUNT] : NULL;
+}
+
 void pta_module_symbol(struct pta_module *module, uint64_t address, struct pta_symbol *symbol)
 {
     struct extent extent;
+    uint32_t *hint = hint_for(module, address);
 
+    if (hint && *hint) {
+        *symbol = module->functions.items[*hint - 1];
+        if (symbol->start <= address && address < symbol->end)
+            return;
+    }
     if (!find_extent(module, address, &extent)) {
         *symbol = (struct pta_symbol){ .start = address,
                                        .end = address + 1,
@@ -264,16 +299,11 @@ void pta_module_symbol(struct pta_module *module, uint64_t address, struct pta_s
                                        .role = PTA_ROLE_UNKNOWN };
         return;
     }
-    uint64_t place = pta_map_get(&module->known, extent.entry);
-    if (place) {
-        *symbol = module->functions.items[place - 1];
-    } else {
-        describe(module, &extent, symbol);
-        if (symbol->function &&
-            pta_array_reserve(&module->functions, module->functions.count + 1) &&
-            pta_map_put(&module->known, extent.entry, module->functions.count + 1))
-            module->functions.items[module->functions.count++] = *symbol;
-    }
+    uint32_t place = learn(module, &extent, symbol);
     symbol->start = extent.start;
     symbol->end = extent.end;
+    if (place)
+        module->functions.items[place - 1] = *symbol;
+    if (hint)
+        *hint = place;
 }

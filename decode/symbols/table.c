@@ -124,15 +124,14 @@ void pta_table_free(struct pta_table *table)
 
 size_t pta_table_rank(const struct pta_table *table, uint64_t address)
 {
-    size_t low = 0, high = table->entries.count;
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (pta_table_start(table, middle) <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    if (!table->entries.count || address < table->base)
+        return 0;
+    const struct pta_table_entry *first = table->entries.items;
+    uint64_t start = address - table->base;
+    /* Without a branch, which would be mispredicted at every other step. */
+    for (size_t count = table->entries.count; count > 1; count -= count / 2)
+        first += first[count / 2].start <= start ? count / 2 : 0;
+    return (size_t)(first - table->entries.items) + (first->start <= start);
 }
 
 static bool read_name(const struct pta_table *table, size_t index, char name[PTA_NAME_CAPACITY])
@@ -175,9 +174,11 @@ static uint64_t awkwardness(const struct pta_table_entry *entry, const char *nam
 bool pta_table_best_name(const struct pta_table *table, size_t index, char name[PTA_NAME_CAPACITY])
 {
     uint64_t start = pta_table_start(table, index), best = UINT64_MAX;
-    size_t end = pta_table_rank(table, start);
+    size_t end = index + 1;
     char alias[PTA_NAME_CAPACITY];
 
+    if (end < table->entries.count && pta_table_start(table, end) == start)
+        end = pta_table_rank(table, start);
     for (size_t i = end; i-- && end - i <= MAX_ALIASES && pta_table_start(table, i) == start;) {
         if (!pta_table_name(table, i, alias))
             continue;

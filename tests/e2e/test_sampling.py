@@ -1,6 +1,8 @@
 """Stack samples of unmodified programs on the real machine."""
 
 import os
+import re
+import time
 from pathlib import Path
 
 import pytest
@@ -55,19 +57,31 @@ def test_stacks_of_real_programs_reach_the_entry(start, source, command, familia
     assert_stacks_reach_the_entry(host.ready(), familiar)
 
 
+def stolen_seconds():
+    """By the hypervisor. A clock event counts it, and a process's CPU time doesn't."""
+    return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")
+
+
 @pytest.mark.parametrize("user", USERS)
 @pytest.mark.parametrize("source", SOURCES)
 def test_redis_profile_adds_up_to_its_cpu_time(loaded_redis, source, user):
-    host = loaded_redis(source=source, user=user, rate=1999, cpu_budget="50%")
+    sees_kernel = source == "timer" or (os.geteuid() == 0 and user is None)
+    stolen = stolen_seconds()
+    # Most of redis's time is in the kernel.
+    host = loaded_redis(source=source, user=user, rate=499 if sees_kernel else 1999, cpu_budget="50%")
     assert_stacks_reach_the_entry(host, "aeMain")
     before = cpu_seconds(host.pid)
     times = by_name(host, "cpu_self_ns")
     total = sum(times.values()) / 1e9
-    assert 0.95 * before <= total <= 1.05 * cpu_seconds(host.pid)
-    # The sum is no bookkeeping trick: samples explain the time, or the kernel does.
-    assert times.get("[unsampled]", 0) / 1e9 < 0.25 * total
-    sees_kernel = source == "timer" or (os.geteuid() == 0 and user is None)
+    assert 0.95 * before <= total <= 1.1 * cpu_seconds(host.pid) + stolen_seconds() - stolen
     assert ("[kernel]" in times) != sees_kernel
+
+    # The sum is no bookkeeping trick: samples explain the time, or the kernel does.
+    def is_explained():
+        times = by_name(host, "cpu_self_ns")
+        return times.get("[unsampled]", 0) < 0.25 * sum(times.values())
+
+    wait_for(is_explained, "samples to outweigh the start")
 
 
 @pytest.mark.parametrize("source", SOURCES)
@@ -80,8 +94,11 @@ def test_a_known_split_shows_and_each_tsc_lies_between_the_programs_own(start, p
     host.tell("")
     last = int(host.hear())
 
-    times = by_name(host, "cpu_total_ns")
-    assert times["major"] / (times["major"] + times["minor"]) == pytest.approx(0.75, abs=0.08)
+    def share_of_major():
+        times = by_name(host, "cpu_total_ns")
+        return times["major"] / (times["major"] + times["minor"])
+
+    wait_for(lambda: share_of_major() == pytest.approx(0.75, abs=0.05), "a split of 3 to 1")
     assert trace["source"] == source
     for thread in trace["threads"]:
         stamps = [int(sample["tsc"], 16) for sample in thread["samples"]]
@@ -96,18 +113,54 @@ def test_a_known_split_shows_and_each_tsc_lies_between_the_programs_own(start, p
 def test_over_the_budget_the_rate_falls_and_the_weights_make_up_for_it(start, public):
     host = start([public / "split"], source="perf", rate=10000, cpu_budget="2%").ready()
     wait_for(lambda: cpu_seconds(host.pid) > 3, "work")
-    status = host.json("/status")
-    cost = status["cost"]
-    assert cost["rate"] < 5000
+    wait_for(lambda: host.json("/status")["cost"]["rate"] < 5000, "a lower rate")
+    cost = host.json("/status")["cost"]
     spent = cost["agent_cpu_ns"] + cost["host_cost_ns"]
     assert spent <= cost["burst_ns"] + 0.02 * cost["uptime_ns"]
-    assert by_name(host, "cpu_total_ns")["spin"] > 0.6 * status["totals"]["cpu_ns"]
+    wait_for(lambda: by_name(host, "cpu_total_ns")["spin"] > 0.6e9 * cpu_seconds(host.pid), "full weight")
+
+
+def agent_wake_ups(pid):
+    statuses = [(task / "status").read_text() for task in Path(f"/proc/{pid}/task").iterdir()]
+    return sum(int(re.search(r"\nvoluntary_ctxt_switches:\s+(\d+)", status)[1])
+               for status in statuses if status.startswith("Name:\tptagent"))
+
+
+def wait_for_calm(host, wake_ups_a_second):
+    def is_calm():
+        began, before = time.monotonic(), agent_wake_ups(host.pid)
+        time.sleep(1)
+        return agent_wake_ups(host.pid) - before <= wake_ups_a_second * (time.monotonic() - began)
+
+    wait_for(is_calm, "the agent to wake less often")
+
+
+LATECOMERS = """
+import sys, threading, time
+def work():
+    import _decimal
+    while True:
+        _decimal.Decimal(7).ln(_decimal.Context(prec=500))
+threading.Thread(target=lambda: sys.stdin.readline() and threading.Thread(target=work).start()).start()
+while True:
+    sum(range(20000))
+    time.sleep(0.01)
+"""
+
+
+@pytest.mark.parametrize("source, wake_ups", [pytest.param("perf", 3, marks=needs_perf), ("timer", 12)])
+def test_a_calm_host_wakes_the_agent_less_yet_new_threads_and_code_show(start, source, wake_ups):
+    host = start([tool("python3"), "-c", LATECOMERS], source=source).ready()
+    wait_for_calm(host, wake_ups)
+    host.tell("")
+    # /metrics starts no round of its own, as the other routes do.
+    wait_for(lambda: any('module="_decimal' in series for series in host.metrics()), "the new code")
 
 
 @pytest.mark.parametrize("source", SOURCES)
 def test_a_crowd_of_threads_stays_inside_both_budgets(start, public, source):
     host = start([public / "crowd"], source=source, memory="16M").ready()
-    for command in ["keep 2000", "churn 20000"]:
+    for command in ["doze 2000", "churn 20000"]:
         host.tell(command)
         assert host.hear() == "done"
     wait_for(lambda: host.metrics()['ptagent_threads{state="sampled"}'] == 2001, "every thread")

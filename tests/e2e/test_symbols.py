@@ -1,9 +1,10 @@
 """Names of real programs' code, as the agent gives them."""
 
+import re
 import subprocess
 from pathlib import Path
 
-from harness import tool, wait_for
+from harness import run, tool, wait_for
 
 SCRIPT = """
 function fib(n) { return n < 2 ? n : fib(n - 1) + fib(n - 2); }
@@ -13,7 +14,10 @@ for (;;) serve();
 JAVA = """
 public class Busy {
     static int fib(int n) { return n < 2 ? n : fib(n - 1) + fib(n - 2); }
-    public static void main(String[] words) { while (fib(25) > 0); }
+    public static void main(String[] words) {
+        System.out.println(fib(35));
+        while (fib(25) > 0);
+    }
 }
 """
 LIBRARY = """
@@ -28,13 +32,13 @@ extern "C" void run(long n) { for (;;) net::NAME(n++); }
 PROGRAM = 'extern "C" void run(long); int main(int count, char **) { run(count); }'
 
 
-def wait_for_stacks(host, name, count):
-    def stacks():
-        found = [s["stack"] for s in host.samples("limit=100000", "stack")]
-        found = [stack for stack in found if any(name in frame for frame in stack)]
-        return len(found) >= count and found
+def stacks_through(host, name):
+    stacks = [s["stack"] for s in host.samples("limit=100000", "stack")]
+    return [stack for stack in stacks if any(name in frame for frame in stack)]
 
-    return wait_for(stacks, f"stacks through {name}")
+
+def wait_for_stacks(host, name, count):
+    wait_for(lambda: len(stacks_through(host, name)) >= count, f"stacks through {name}")
 
 
 def build(folder, output, source, *flags):
@@ -77,8 +81,11 @@ def test_upgrade_on_disk_leaves_the_running_librarys_names(start, tmp_path):
 
 
 def check_generated_stacks(host, name, outer):
-    stacks = wait_for_stacks(host, name, 100)
-    assert sum(outer in stack for stack in stacks) >= 0.95 * len(stacks)
+    def nearly_all_are_whole():
+        stacks = stacks_through(host, name)
+        return len(stacks) >= 100 and sum(outer in stack for stack in stacks) >= 0.95 * len(stacks)
+
+    wait_for(nearly_all_are_whole, f"stacks from {outer} to {name}")
 
 
 def test_javascript_has_names_and_reaches_main(start, tmp_path):
@@ -93,9 +100,15 @@ def test_java_has_names_and_reaches_its_threads_entry(start, tmp_path):
     (tmp_path / "Busy.java").write_text(JAVA)
     subprocess.run([tool("javac"), "Busy.java"], cwd=tmp_path, check=True)
     host = start([tool("java"), "-XX:+PreserveFramePointer", "Busy"], cwd=tmp_path, rate=250)
+    assert host.hear() == "9227465"  # before that, jcmd's signal might end it
     wait_for_stacks(host.ready(), "[jit]", 30)
+
+    def jcmd(command):
+        return run(tool("jcmd"), host.pid, command)
+
     try:
-        subprocess.run([tool("jcmd"), str(host.pid), "Compiler.perfmap"], check=True)
+        wait_for(lambda: re.search(r" 4 0 Busy\.fib", jcmd("Compiler.codelist")), "fib's last compilation")
+        jcmd("Compiler.perfmap")
         check_generated_stacks(host, "Busy.fib", "JavaMain")
     finally:
         Path(f"/tmp/perf-{host.pid}.map").unlink(missing_ok=True)

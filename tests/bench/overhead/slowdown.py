@@ -8,9 +8,10 @@ profiler costs, so there are many short rounds, each with new processes.
 import contextlib
 import os
 import random
+import statistics
 from pathlib import Path
 
-from harness import Host, tool
+from harness import PROGRAMS, Host, tool
 from measure import LIBRARY, median_and_range
 from workloads import PERF_RECORD, query
 
@@ -58,20 +59,27 @@ def one_round(sides):
         return {name: side.thread_ns() - before[name] for name, side in started.items()}
 
 
-def compare(sides):
-    rounds = [one_round({"bare": {}, "bare again": {}} | sides) for _ in range(ROUNDS)]
-    print(f"CPU time added to sqlite3's thread: median of {ROUNDS} rounds, and its 95% interval")
-    for name in sides:
-        percents = [100 * (2 * ns[name] / (ns["bare"] + ns["bare again"]) - 1) for ns in rounds]
-        print("  {:16} {:+.2f}%  ({:+.2f} to {:+.2f})".format(name, *median_and_range(percents)))
+def percent_over(rounds, name, bases):
+    percents = [100 * (ns[name] / statistics.mean(ns[base] for base in bases) - 1) for ns in rounds]
+    return "{:+.2f}% ({:+.2f} to {:+.2f})".format(*median_and_range(percents))
 
 
 def slowdown(folder):
     assert Path(GPERFTOOLS).exists(), "run: deploy/install-packages bench"
-    compare({
-        "no profiler": {},
+    sides = {
+        "bare": {},
+        "bare again": {},
+        "an idle thread": {"library": PROGRAMS / "libidle_thread.so"},
         "ptagent perf": {"library": LIBRARY, "source": "perf"},
         "ptagent timer": {"library": LIBRARY, "source": "timer"},
         "gperftools": {"library": GPERFTOOLS, "env": {"CPUPROFILE": f"{folder}/cpu", "CPUPROFILE_FREQUENCY": "99"}},
         "perf record": {"prefix": [tool("perf"), *PERF_RECORD, "-o", f"{folder}/data", "--"]},
-    })
+    }
+    rounds = [one_round(sides) for _ in range(ROUNDS)]
+    print(f"CPU time added to sqlite3's thread: median of {ROUNDS} rounds, and its 95% interval")
+    print(f"  {'bare again':16}", percent_over(rounds, "bare again", ["bare"]))
+    for name in list(sides)[2:]:
+        print(f"  {name:16}", percent_over(rounds, name, ["bare", "bare again"]))
+    print("The same if the program has a second thread anyway, so that glibc takes its locks")
+    for name in ("ptagent perf", "ptagent timer"):
+        print(f"  {name:16}", percent_over(rounds, name, ["an idle thread"]))

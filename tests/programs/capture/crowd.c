@@ -1,5 +1,6 @@
 /* Many threads, on commands read from its input; it answers each with "done".
  *   keep N    start N threads that work for a moment every second
+ *   doze N    the same, for a much shorter moment
  *   churn N   run N short threads, a few at a time */
 #include <pthread.h>
 #include <stdio.h>
@@ -8,6 +9,8 @@
 #include <unistd.h>
 
 #define AT_A_TIME 4
+
+static _Atomic unsigned resident_rounds;
 
 __attribute__((noipa)) static void compute(unsigned rounds)
 {
@@ -18,7 +21,7 @@ __attribute__((noipa)) static void compute(unsigned rounds)
 static void *resident(void *number)
 {
     for (usleep((unsigned)(unsigned long)number % 1000 * 1000);; sleep(1))
-        compute(300000);
+        compute(resident_rounds);
     return NULL;
 }
 
@@ -56,7 +59,9 @@ int main(void)
     pthread_attr_setstacksize(&attributes, 65536);
     for (char line[64]; fgets(line, sizeof line, stdin); fflush(stdout)) {
         long count = strtol(line + strcspn(line, " "), NULL, 10);
-        puts((line[0] == 'k' ? keep : churn)(count, &attributes) == 0 ? "done" : "failed");
+        if (line[0] != 'c')
+            resident_rounds = line[0] == 'k' ? 300000 : 10000;
+        puts((line[0] == 'c' ? churn : keep)(count, &attributes) == 0 ? "done" : "failed");
     }
     return 0;
 }

@@ -54,12 +54,27 @@ static void growing_map_is_followed_and_later_lines_win(void **state)
     assert_string_equal(workshop_name(shop, 0x1000), "[jit]");
     assert_true(workshop_has_problem(shop, "perf-"));
     workshop_write(shop, map_name, "w", "1000 100 old\n2000 10 unfin");
+    workshop_run(shop, "touch -d '+1 hour' %s", map_name); /* just written, however slow the test */
     await_name(shop, 0x1000, "old");
     assert_string_equal(workshop_name(shop, 0x2000), "[jit]");
     workshop_write(shop, map_name, "a", "ished\n1080 100 new\n");
     await_name(shop, 0x2000, "unfinished");
     assert_string_equal(workshop_name(shop, 0x1090), "new");
     assert_string_equal(workshop_name(shop, 0x1000), "[jit]");
+}
+
+static void last_line_needs_no_newline_once_the_map_has_settled(void **state)
+{
+    struct workshop *shop = *state;
+
+    start(shop, true, 0);
+    workshop_write(shop, map_name, "w", "1000 10 first\n2000 10 last");
+    workshop_run(shop, "touch -d '-1 minute' %s", map_name);
+    assert_string_equal(workshop_name(shop, 0x2000), "last");
+    workshop_write(shop, map_name, "a", "ing\n3000 10 third\n");
+    await_name(shop, 0x3000, "third");
+    assert_string_equal(workshop_name(shop, 0x2000), "lasting");
+    assert_string_equal(workshop_name(shop, 0x1000), "first");
 }
 
 static void rewritten_map_is_read_afresh(void **state)
@@ -120,6 +135,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         workshop_test(map_is_read_however_it_was_saved),
         workshop_test(growing_map_is_followed_and_later_lines_win),
+        workshop_test(last_line_needs_no_newline_once_the_map_has_settled),
         workshop_test(rewritten_map_is_read_afresh),
         workshop_test(long_map_keeps_its_newest_names_within_the_limit),
         workshop_test(link_or_pipe_is_no_map),
