@@ -144,8 +144,26 @@ int pta_find_live_thread(pid_t id, struct pta_task *task, struct pta_error *erro
                             "no such process: %d has ended", id);
 }
 
+/* These lists may skip a child while another ends, so they only spare the look at every process. */
+static bool is_childless(pid_t pid)
+{
+    pta_ids threads = { 0 };
+    pta_list_threads(pid, &threads);
+    bool has_none = threads.count > 0;
+    for (size_t i = 0; i < threads.count && has_none; i++) {
+        struct pta_buffer list = { 0 };
+        struct pta_proc_path path = pta_proc_path(pid, "task/%d/children", threads.items[i]);
+        has_none = pta_buffer_read_file(&list, path.text, PTA_MIB) >= 0 && !list.size;
+        pta_buffer_free(&list);
+    }
+    pta_array_free(&threads);
+    return has_none;
+}
+
 void pta_list_descendants(pid_t pid, pta_ids *descendants)
 {
+    if (is_childless(pid))
+        return;
     pta_ids all = { 0 }, parents = { 0 };
     list_numbered("/proc", &all);
     pta_array_each (id, &all) {

@@ -1,5 +1,6 @@
 #include "agent/watch/captures.h"
 
+#include <gnu/lib-names.h>
 #include <string.h>
 
 #include "agent/watch/watcher.h"
@@ -93,6 +94,22 @@ static double traced_share_of(struct pta_store *store, const struct pta_kept_cap
     return to > from ? (double)pta_min(traced, to - from) / (double)(to - from) : 0;
 }
 
+/* Passes over libc's helpers that have no name, and those through which glibc 2.41 makes every
+ * blocking call, to the function of libc that they serve. */
+static uint32_t innermost_function(const struct pta_catalog *catalog,
+                                   const struct pta_logged_sample *sample)
+{
+    for (uint32_t i = sample->depth; i-- > 0;) {
+        uint32_t function = pta_catalog_frame(catalog, sample->frames[i])->function;
+        if (strcmp(pta_catalog_function_module(catalog, function), LIBC_SO) != 0)
+            break;
+        if (!pta_catalog_function(catalog, function)->unnamed &&
+            !strstr(pta_catalog_function_name(catalog, function), "syscall_cancel"))
+            return function;
+    }
+    return pta_catalog_frame(catalog, sample->frames[sample->depth - 1])->function;
+}
+
 /* The innermost function of the most samples; of waits, if the call mostly waited. */
 static uint32_t culprit_of(const struct pta_store *store, const struct pta_kept_capture *capture)
 {
@@ -101,8 +118,7 @@ static uint32_t culprit_of(const struct pta_store *store, const struct pta_kept_
     uint32_t culprit = 0;
     pta_array_each (entry, &capture->excerpt.samples) {
         const struct pta_logged_sample *sample = *entry;
-        uint32_t function =
-            pta_catalog_frame(&store->catalog, sample->frames[sample->depth - 1])->function;
+        uint32_t function = innermost_function(&store->catalog, sample);
         uint64_t count = pta_map_get(&votes, function) + 1;
         pta_array_each (mark, &capture->excerpt.marks)
             if (mark->kind == PTA_EVENT_OFF_CPU && sample->tsc > mark->tsc &&
