@@ -299,7 +299,7 @@ static void describe(const struct pta_capture *capture, struct pta_capture_state
         .source = pta_capture_source(capture),
         .sees_kernel = !has_perf || !capture->sampler.attr.exclude_kernel,
         .needs_polling = !capture->all_inherit && (has_perf || capture->timer),
-        .is_calm = pta_now_ns() - capture->changed_ns >= PTA_CALM_AFTER_NS,
+        .unchanged_ns = pta_now_ns() - capture->changed_ns,
         .threads = capture->threads.all.count,
         .ring_bytes = pta_locked_in_use(capture),
     };

@@ -75,7 +75,7 @@ struct pta_capture_state {
     enum pta_source source; /* the best in use */
     bool sees_kernel;       /* samples also fall on time in the kernel */
     bool needs_polling;     /* some threads or mappings can only be found by looking */
-    bool is_calm;
+    uint64_t unchanged_ns;  /* how long since the last new thread or new code */
     size_t threads, unsampled_threads, ring_bytes;
 };
 

@@ -12,10 +12,10 @@
 
 /* When the decode thread wakes, and for what. */
 struct pta_tempo {
-    uint64_t round_ns;  /* when the next whole round is due */
-    int64_t untimed_ns; /* pta_capture_untimed_ns at the last one */
+    uint64_t looked_ns; /* when the last whole round was */
+    int64_t untimed_ns; /* pta_capture_untimed_ns then */
     bool ran_unseen;    /* the host used the CPU since then */
-    bool host_is_busy, is_calm;
+    bool is_calm;
 };
 
 struct pta_core {
@@ -50,7 +50,7 @@ struct pta_core {
 /* Takes in what was recorded, settles the budget, and sets `next_wake_ns`. */
 void pta_core_round(struct pta_core *core);
 /* As much of a round as is needed, at `next_wake_ns` or when capture has rung. */
-void pta_core_wake(struct pta_core *core, bool was_rung);
+void pta_core_wake(struct pta_core *core);
 /* A round and a slice, so that answers reach up to now. */
 void pta_core_refresh(struct pta_core *core);
 /* Charges the agent's own CPU time to the budget. */

@@ -123,11 +123,13 @@ static void serve(struct pta_core *core)
     for (uint32_t seen; seen = link->bell, link->stop == PTA_RUN;) {
         /* A ring that is not for a job says that capture has a lot waiting. */
         uint32_t others = seen - core->jobs.rings;
-        bool was_rung = (int32_t)(others - heard) > 0;
+        if ((int32_t)(others - heard) > 0) {
+            heard = others;
+            core->next_wake_ns = 0;
+        }
         uint64_t now = pta_now_ns(), job_ns = next_job_ns(core, last_job_ns);
-        if ((was_rung || now >= core->next_wake_ns) && (now < job_ns || now >= jobs_turn_ns)) {
-            heard = was_rung ? others : heard;
-            pta_core_wake(core, was_rung);
+        if (now >= core->next_wake_ns && (now < job_ns || now >= jobs_turn_ns)) {
+            pta_core_wake(core);
             /* Requests get as long as the round took, however much trace keeps coming. */
             jobs_turn_ns = 2 * pta_now_ns() - now;
         } else if (now >= job_ns) {

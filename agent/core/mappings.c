@@ -47,7 +47,7 @@ bool pta_core_follow_mappings(struct pta_core *core, const struct pta_batch *bat
         pthread_mutex_lock(&core->capture.lock);
         pta_capture_note_change(&core->capture);
         pthread_mutex_unlock(&core->capture.lock);
-        core->state.is_calm = false;
+        core->state.unchanged_ns = 0;
     }
     cpu = pta_clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu;
     core->mappings.next_ns = pta_now_ns() + (is_first ? 0 : cpu * MAPPINGS_THRIFT);

@@ -7,11 +7,10 @@
 #define IDLE_ROUND_NS PTA_SECOND
 /* Where threads can only be found by looking, rounds come this many times as often. */
 #define POLLING_FACTOR 4
-/* Between the rounds of a calm host, a glance checks this often that the timers account for its CPU
- * time. One thread's timer is never behind by as much as the tolerance. */
-#define BUSY_GLANCE_NS (100 * PTA_MILLISECOND)
-#define IDLE_GLANCE_NS (IDLE_ROUND_NS / POLLING_FACTOR)
+/* A calm host's new thread is noticed by CPU time that no timer accounts for; one thread's timer is
+ * never this far behind. That is checked after one part in CALM_POLL_PARTS of the calm so far. */
 #define UNTIMED_TOLERANCE_NS ((int64_t)(25 * PTA_MILLISECOND))
+#define CALM_POLL_PARTS 32
 #define SLICE_NS (900 * PTA_MILLISECOND)
 /* The clocks of the process and of our threads aren't read at one instant. */
 #define CLOCK_NOISE_NS (50 * PTA_MICROSECOND)
@@ -115,29 +114,25 @@ static uint64_t steer(struct pta_core *core)
  * second does all the looking. */
 static bool is_calm(const struct pta_core *core)
 {
-    return core->state.is_calm && core->state.source != PTA_SOURCE_INTEL_PT &&
-           !core->watches.count && pta_budget_is_easy(&core->budget);
+    return core->state.unchanged_ns >= PTA_CALM_AFTER_NS &&
+           core->state.source != PTA_SOURCE_INTEL_PT && !core->watches.count &&
+           pta_budget_is_easy(&core->budget);
 }
 
-static void plan_glance(struct pta_core *core, uint64_t now)
-{
-    uint64_t pause = core->tempo.host_is_busy ? BUSY_GLANCE_NS : IDLE_GLANCE_NS;
-    core->next_wake_ns = core->tempo.round_ns;
-    if (core->tempo.is_calm && core->state.needs_polling &&
-        now + pause * 5 / 4 < core->next_wake_ns)
-        core->next_wake_ns = now + pause;
-}
-
-static void plan_round(struct pta_core *core, uint64_t now)
+static void plan_wake(struct pta_core *core, uint64_t now, bool host_ran)
 {
     struct pta_tempo *tempo = &core->tempo;
-    uint64_t pause = tempo->host_is_busy ? BUSY_ROUND_NS : IDLE_ROUND_NS;
-    uint64_t due = now + pause / (core->state.needs_polling ? POLLING_FACTOR : 1);
+    bool polls = core->state.needs_polling;
+    uint64_t pause = (host_ran ? BUSY_ROUND_NS : IDLE_ROUND_NS) / (polls ? POLLING_FACTOR : 1);
+    uint64_t due = now + pause;
     tempo->is_calm = is_calm(core);
-    if (tempo->is_calm)
-        due = (core->has_news ? core->sliced_ns : now) + IDLE_ROUND_NS;
-    tempo->round_ns = pta_min(due, steer(core));
-    plan_glance(core, now);
+    if (tempo->is_calm) {
+        uint64_t poll = pta_min(core->state.unchanged_ns / CALM_POLL_PARTS, BUSY_ROUND_NS);
+        uint64_t last =
+            core->has_news ? pta_min(tempo->looked_ns, core->sliced_ns) : tempo->looked_ns;
+        due = polls ? now + pta_max(pause, poll) : last + IDLE_ROUND_NS;
+    }
+    core->next_wake_ns = pta_min(due, steer(core));
 }
 
 /* Without `look`, it only takes in what is waiting. */
@@ -145,7 +140,6 @@ static void run_round(struct pta_core *core, bool look)
 {
     pta_core_pay(core);
     bool host_ran = pta_ledger_read_host(&core->ledger, core->link) > CLOCK_NOISE_NS;
-    core->tempo.host_is_busy = host_ran;
     core->tempo.ran_unseen |= host_ran;
     if (look && core->state.needs_polling)
         core->tempo.untimed_ns = pta_capture_untimed_ns(&core->capture);
@@ -166,6 +160,7 @@ static void run_round(struct pta_core *core, bool look)
         batch.totals[PTA_TOTAL_HOST_COST_NS] +=
             pta_counters_round(&core->counters, core->tempo.ran_unseen);
         core->tempo.ran_unseen = false;
+        core->tempo.looked_ns = pta_now_ns();
     }
     for (size_t i = 0; i < PTA_TOTAL_COUNT; i++)
         current->totals[i] += batch.totals[i];
@@ -176,10 +171,10 @@ static void run_round(struct pta_core *core, bool look)
     follow_load(core, now);
     note_origin(core);
 
-    if (look && now - core->sliced_ns >= SLICE_NS &&
+    if (now - core->sliced_ns >= SLICE_NS &&
         (core->has_news || core->ledger.agent_ns - core->ledger.agent_booked_ns > AGENT_NEWS_NS))
         pta_core_slice(core);
-    plan_round(core, now);
+    plan_wake(core, now, host_ran);
 }
 
 void pta_core_round(struct pta_core *core)
@@ -187,18 +182,13 @@ void pta_core_round(struct pta_core *core)
     run_round(core, true);
 }
 
-void pta_core_wake(struct pta_core *core, bool was_rung)
+void pta_core_wake(struct pta_core *core)
 {
-    uint64_t now = pta_now_ns();
     const struct pta_tempo *tempo = &core->tempo;
-    if (!tempo->is_calm || now >= tempo->round_ns ||
-        (core->state.needs_polling &&
-         pta_capture_untimed_ns(&core->capture) - tempo->untimed_ns > UNTIMED_TOLERANCE_NS))
-        run_round(core, true);
-    else if (was_rung)
-        run_round(core, now - core->sliced_ns >= SLICE_NS);
-    else
-        plan_glance(core, now);
+    run_round(core, !tempo->is_calm || pta_now_ns() - tempo->looked_ns >= SLICE_NS ||
+                        (core->state.needs_polling &&
+                         pta_capture_untimed_ns(&core->capture) - tempo->untimed_ns >
+                             UNTIMED_TOLERANCE_NS));
 }
 
 void pta_core_refresh(struct pta_core *core)

@@ -148,7 +148,7 @@ while True:
 """
 
 
-@pytest.mark.parametrize("source, wake_ups", [pytest.param("perf", 3, marks=needs_perf), ("timer", 12)])
+@pytest.mark.parametrize("source, wake_ups", [pytest.param("perf", 3, marks=needs_perf), ("timer", 6)])
 def test_a_calm_host_wakes_the_agent_less_yet_new_threads_and_code_show(start, source, wake_ups):
     host = start([tool("python3"), "-c", LATECOMERS], source=source).ready()
     wait_for_calm(host, wake_ups)

@@ -24,7 +24,7 @@ SOURCES = ["perf", "timer"]
 SECONDS = int(os.environ.get("SECONDS_EACH", 12))
 
 
-def resident_mib(pid, field="VmRSS"):
+def resident_mib(pid, field):
     return int(re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
 
 
@@ -83,7 +83,7 @@ def threads(_):
 
 
 def soak(_):
-    print("Resident memory of redis under load: /metrics each second; more every 10 s")
+    print("Anonymous resident memory of redis under load: /metrics each second; more every 10 s")
     with redis(LIBRARY) as host:
         began = time.monotonic()
         for second in range(1, 20 * 60 + 1):
@@ -91,8 +91,9 @@ def soak(_):
             scrape(host, ["/metrics"])
             if second % 10 == 0:
                 scrape(host, ["/trace", "/functions?seconds=10", "/status", "/profile?format=pprof"])
-            if second % 120 == 0:
-                print(f"  minute {second // 60:2}: {resident_mib(host.pid):.1f} MiB, {resident_mib(host.pid, 'RssAnon'):.1f} of it anonymous", flush=True)
+            if second % 60 == 0:
+                count = host.metrics()["ptagent_stack_samples_total"]
+                print(f"  minute {second // 60:2}: {resident_mib(host.pid, 'RssAnon'):.2f} MiB, {count:.0f} samples", flush=True)
 
 
 def main(names):
