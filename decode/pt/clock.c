@@ -105,13 +105,18 @@ static bool apply_tma(struct pta_pt_clock *clock, const struct pt_packet_tma *tm
     return true;
 }
 
+void pta_pt_clock_forget_rate(struct pta_pt_clock *clock)
+{
+    clock->calibrating = false;
+    clock->steady_rate = clock->ticks_per_cycle = clock->cycles = 0;
+    clock->regular_mtc = NO_PAYLOAD;
+}
+
 static bool apply_cbr(struct pta_pt_clock *clock, const struct pta_pt_config *config, uint8_t ratio,
                       bool in_header)
 {
-    if (!in_header) {
-        clock->calibrating = false;
-        clock->ticks_per_cycle = clock->cycles = 0;
-    }
+    if (!in_header)
+        pta_pt_clock_forget_rate(clock);
     if (ratio && config->nominal_ratio)
         clock->ticks_per_cycle = ((uint64_t)config->nominal_ratio << PTA_CYCLE_SHIFT) / ratio;
     return ratio != 0;

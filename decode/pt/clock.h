@@ -36,6 +36,8 @@ static inline uint64_t pta_pt_clock_fine(const struct pta_pt_clock *clock)
     return clock->rewinds ? 0 : clock->tsc - clock->base;
 }
 
+/* After an overflow, the length of a cycle must be learnt anew. */
+void pta_pt_clock_forget_rate(struct pta_pt_clock *clock);
 void pta_pt_clock_mtc(struct pta_pt_clock *clock, uint8_t payload);
 void pta_pt_clock_cyc(struct pta_pt_clock *clock, uint64_t cycles);
 

@@ -31,9 +31,31 @@ static bool link_unseen(struct pta_decoder *decoder, struct pta_loop *loop)
     return true;
 }
 
-/* Does what the loop stopped for; false if that is the general engine's job. */
-static bool attend(struct pta_decoder *decoder, struct pta_loop *loop, enum pta_loop_stop stop)
+/* The loop stops at a compressed return from a call that was made before it began. This moves the
+ * return addresses of such calls, if they are plain, out of the CPU's return stack. */
+static bool lower_floor(struct pta_stream *stream, struct pta_loop *loop)
 {
+    struct pta_decoder *decoder = stream->decoder;
+    struct pta_returns *returns = &stream->walk.returns;
+    struct pta_call *call = loop->floor;
+    if (pta_node_kind(loop->node) != PTA_NODE_RETURN || loop->top != call ||
+        loop->returned_by_tip || *loop->sides <= 0)
+        return false;
+    while (returns->count && !call->flags && call->return_address == pta_returns_peek(returns)) {
+        uint32_t node = pta_graph_node(&decoder->graph, &decoder->code, call->return_address);
+        if (!node)
+            break;
+        pta_returns_pop(returns);
+        call--->return_address = node;
+    }
+    loop->floor = loop->compressible = call;
+    return call < loop->top;
+}
+
+/* Does what the loop stopped for; false if that is the general engine's job. */
+static bool attend(struct pta_stream *stream, struct pta_loop *loop, enum pta_loop_stop stop)
+{
+    struct pta_decoder *decoder = stream->decoder;
     struct pta_graph *graph = &decoder->graph;
     if (stop == PTA_LOOP_OUTLIER) {
         pta_figures_add_outlier(loop->figures, loop->outlier, loop->outlier_ticks);
@@ -45,27 +67,12 @@ static bool attend(struct pta_decoder *decoder, struct pta_loop *loop, enum pta_
     if (stop == PTA_LOOP_NO_TARGET)
         return pta_graph_fetch_target(graph, &decoder->code, loop->target);
     if (stop != PTA_LOOP_AT_PACKET)
-        return link_unseen(decoder, loop);
+        return link_unseen(decoder, loop) || lower_floor(stream, loop);
     if (loop->at + 2 > loop->end)
         return false;
     size_t size = take_timing(&loop->clock, loop->at);
     loop->at += size;
     return size && loop->clock.tsc < loop->era_end;
-}
-
-/* Moves the return addresses that plain calls have too out of the CPU's return stack. */
-static struct pta_call *lower_floor(struct pta_decoder *decoder, struct pta_walk *walk,
-                                    struct pta_call *top)
-{
-    while (walk->returns.count && !top->flags &&
-           top->return_address == pta_returns_peek(&walk->returns)) {
-        uint32_t node = pta_graph_node(&decoder->graph, &decoder->code, top->return_address);
-        if (!node)
-            break;
-        pta_returns_pop(&walk->returns);
-        top--->return_address = node;
-    }
-    return top;
 }
 
 static void set_up(struct pta_stream *stream, struct pta_loop *loop)
@@ -79,8 +86,7 @@ static void set_up(struct pta_stream *stream, struct pta_loop *loop)
     loop->now = stack->now;
     loop->era_end = stream->decoder->code.era_end;
     loop->spent = stack->spent;
-    loop->top = pta_stack_top(stack);
-    loop->floor = loop->compressible = lower_floor(stream->decoder, &stream->walk, loop->top);
+    loop->top = loop->floor = loop->compressible = pta_stack_top(stack);
     loop->last = &stack->calls.items[pta_min(stack->calls.capacity, PTA_MAX_CALL_DEPTH) - 1];
     loop->figures = stack->figures;
     loop->listener = stack->listener;
@@ -119,9 +125,7 @@ static void take_results(struct pta_stream *stream, const struct pta_loop *loop)
 static const uint8_t *run_loop(struct pta_stream *stream, const uint8_t *at, const uint8_t *end)
 {
     struct pta_decoder *decoder = stream->decoder;
-    enum pta_loop_stop (*run)(struct pta_loop *) = stream->stack.listener ? pta_loop_run_listed
-                                                   : stream->config.cyc   ? pta_loop_run_fine
-                                                                          : pta_loop_run_coarse;
+    pta_loop_run *run = pta_loop_for(stream->stack.listener, stream->config.cyc, stream->batched);
     struct pta_graph *graph = &decoder->graph;
     if (pta_graph_is_full(graph))
         pta_graph_clear(graph);
@@ -137,7 +141,7 @@ static const uint8_t *run_loop(struct pta_stream *stream, const uint8_t *at, con
         loop->targets = (const char *)graph->targets;
         loop->target_mask = pta_target_mask(graph);
         loop->rows = decoder->figures.rows;
-    } while (attend(decoder, loop, run(loop)));
+    } while (attend(stream, loop, run(loop)));
     take_results(stream, loop);
     return loop->at;
 }

@@ -7,6 +7,8 @@
 #define CYC_MASK 7
 #define SHORT_CYC 3
 #define LONGER_CYC 7
+#define LONG_TNT_OPCODE 0xa302
+#define LONG_TNT_SIZE 8
 
 /* Keeps the compiler from rearranging the arithmetic around a value. */
 #define OPAQUE(value) __asm__("" : "+r"(value))
@@ -27,6 +29,7 @@ struct run {
     uint64_t node, instructions;
     uint64_t now, tsc; /* the time of the last packet used, and the clock's */
     enum style style;
+    bool batched; /* takes long TNTs and deferred TIPs too */
 };
 
 void pta_loop_init(struct pta_loop *loop)
@@ -42,6 +45,13 @@ void pta_loop_init(struct pta_loop *loop)
     for (unsigned bits = 2; bits < PTA_COUNT(loop->tnt_sides); bits++)
         for (int left = 31 - __builtin_clz(bits), i = 0; left--; i++)
             loop->tnt_sides[bits][i] = (int8_t)((bits >> left & 1) * sizeof(uint32_t));
+}
+
+PTA_HOT uint64_t word_at(const uint8_t *at)
+{
+    uint64_t word;
+    memcpy(&word, at, sizeof word);
+    return word;
 }
 
 PTA_HOT void open_top(struct run *run, uint32_t index)
@@ -155,7 +165,7 @@ PTA_HOT enum pta_loop_stop take_other_node(struct run *run)
     return taken ? replace_top(run, node->row) : GO_ON;
 }
 
-/* Takes plain branches; true if the TNT has more, which is then for another kind of node. */
+/* Takes plain branches; true if the TNT has more. */
 PTA_HOT bool take_branches(struct run *run)
 {
     if (!is_at(run, PTA_NODE_BRANCH))
@@ -165,7 +175,7 @@ PTA_HOT bool take_branches(struct run *run)
     for (unsigned i = 0; i < PTA_TNT_BITS; i++) {
         int64_t side = run->sides[i];
         if (i && PTA_UNLIKELY(side < 0))
-            break;
+            return false;
         if (i && PTA_UNLIKELY(!is_at(run, PTA_NODE_BRANCH))) {
             run->sides += i;
             return true;
@@ -177,14 +187,19 @@ PTA_HOT bool take_branches(struct run *run)
         run->node = *(const uint32_t *)(successors + run->node);
         OPAQUE(run->node);
     }
-    return false;
+    run->sides += PTA_TNT_BITS;
+    return run->batched && *run->sides >= 0;
 }
 
+/* Takes the branches in hand. Those that it can't take yet are left waiting. */
 PTA_HOT enum pta_loop_stop take_bits(struct run *run)
 {
     while (take_branches(run)) {
-        enum pta_loop_stop stop = take_other_node(run);
-        if (PTA_UNLIKELY(stop != GO_ON)) {
+        if (run->batched && is_at(run, PTA_NODE_BRANCH))
+            continue;
+        bool deferred = run->batched && pta_node_kind(run->node) >= PTA_NODE_INDIRECT_JUMP;
+        enum pta_loop_stop stop = deferred ? GO_ON : take_other_node(run);
+        if (PTA_UNLIKELY(stop != GO_ON) || deferred) {
             run->loop->sides = run->sides;
             return stop;
         }
@@ -192,6 +207,41 @@ PTA_HOT enum pta_loop_stop take_bits(struct run *run)
             break;
     }
     return GO_ON;
+}
+
+PTA_HOT bool bits_wait(const struct run *run)
+{
+    return *run->loop->sides >= 0;
+}
+
+PTA_HOT enum pta_loop_stop take_waiting_bits(struct run *run)
+{
+    if (!bits_wait(run))
+        return GO_ON;
+    run->sides = run->loop->sides;
+    run->loop->sides = run->loop->tnt_sides[0];
+    return take_bits(run);
+}
+
+/* Leaves the branches of a long TNT waiting, if that is the next packet. */
+PTA_HOT bool take_long_tnt(struct run *run)
+{
+    struct pta_loop *loop = run->loop;
+    uint64_t packet = word_at(run->at), bits = packet >> 16;
+    if ((uint16_t)packet != LONG_TNT_OPCODE || bits < 2 || run->at + LONG_TNT_SIZE > loop->end ||
+        bits_wait(run))
+        return false;
+    int count = 63 - __builtin_clzll(bits);
+    bits <<= 64 - count;
+#pragma GCC unroll 8
+    for (unsigned i = 0; i < PTA_LONG_TNT_BITS; i += PTA_TNT_BITS, bits <<= PTA_TNT_BITS)
+        memcpy(loop->long_sides + i,
+               loop->tnt_sides[1 << PTA_TNT_BITS | bits >> (64 - PTA_TNT_BITS)],
+               sizeof *loop->tnt_sides);
+    loop->long_sides[count] = PTA_NO_SIDE;
+    loop->sides = loop->long_sides;
+    run->at += LONG_TNT_SIZE;
+    return true;
 }
 
 struct tip {
@@ -243,8 +293,8 @@ PTA_HOT enum pta_loop_stop take_tip(struct run *run, size_t form)
     struct tip tip = { .end = run->at + loop->tips.size[form] };
     if (PTA_UNLIKELY(tip.end > loop->end))
         return PTA_LOOP_AT_CUT_PACKET;
-    memcpy(&tip.address, run->at + 1, sizeof tip.address);
-    tip.address = (tip.address & loop->tips.given[form]) | (loop->last_ip & loop->tips.kept[form]);
+    tip.address =
+        (word_at(run->at + 1) & loop->tips.given[form]) | (loop->last_ip & loop->tips.kept[form]);
     tip.target = (const void *)(loop->targets + pta_target_home(tip.address, loop->target_mask));
     if (PTA_UNLIKELY(tip.target->address != tip.address)) {
         loop->target = tip.address;
@@ -302,22 +352,33 @@ PTA_HOT bool take_mtc(struct run *run)
     return loop->clock.base < loop->era_end;
 }
 
+/* Takes a run of PADs at once, since its length is hard to predict. */
+PTA_HOT void take_pads(struct run *run)
+{
+    run->at += __builtin_ctzll(word_at(run->at) | UINT64_C(1) << 63) / 8;
+    run->at = run->at < run->loop->end ? run->at : run->loop->end;
+}
+
 PTA_HOT enum pta_loop_stop take_packets(struct run *run)
 {
     struct pta_loop *loop = run->loop;
-    run->sides = loop->sides;
-    loop->sides = loop->tnt_sides[0];
-    enum pta_loop_stop stop = *run->sides < 0 ? GO_ON : take_bits(run);
+    enum pta_loop_stop stop = take_waiting_bits(run);
     while (PTA_LIKELY(stop == GO_ON)) {
         uint64_t byte = run->style == COARSE ? *run->at : take_cyc(run);
         if (!(byte & 1) && PTA_LIKELY(byte > 2)) {
+            if (run->batched && PTA_UNLIKELY(bits_wait(run)))
+                break;
             run->at++;
             run->sides = (const int8_t *)loop->tnt_sides + byte * (sizeof *loop->tnt_sides / 2);
             stop = take_bits(run);
         } else if ((byte & TIP_MASK) == TIP_OPCODE) {
             stop = take_tip(run, byte >> 5);
-        } else if (PTA_UNLIKELY(byte == 0) && run->at < loop->end) {
-            run->at++;
+            if (run->batched && PTA_LIKELY(stop == GO_ON))
+                stop = take_waiting_bits(run);
+        } else if (byte == 0 && PTA_LIKELY(run->at < loop->end)) {
+            take_pads(run);
+        } else if (run->batched && take_long_tnt(run)) {
+            stop = take_waiting_bits(run);
         } else if (PTA_UNLIKELY(byte != PTA_MTC_OPCODE || !take_mtc(run))) {
             break;
         }
@@ -325,7 +386,7 @@ PTA_HOT enum pta_loop_stop take_packets(struct run *run)
     return stop;
 }
 
-PTA_HOT enum pta_loop_stop run_as(struct pta_loop *loop, enum style style)
+PTA_HOT enum pta_loop_stop run_as(struct pta_loop *loop, enum style style, bool batched)
 {
     struct run run = { .loop = loop,
                        .at = loop->at,
@@ -335,7 +396,8 @@ PTA_HOT enum pta_loop_stop run_as(struct pta_loop *loop, enum style style)
                        .instructions = loop->instructions,
                        .now = loop->now,
                        .tsc = pta_max(style == COARSE ? loop->now : 0, loop->clock.tsc),
-                       .style = style };
+                       .style = style,
+                       .batched = batched };
     loop->short_cyc = loop->clock.steady_rate ? SHORT_CYC : UINT8_MAX;
     enum pta_loop_stop result = take_packets(&run);
     loop->at = run.at;
@@ -348,17 +410,36 @@ PTA_HOT enum pta_loop_stop run_as(struct pta_loop *loop, enum style style)
     return result;
 }
 
-enum pta_loop_stop pta_loop_run_coarse(struct pta_loop *loop)
+static enum pta_loop_stop run_coarse(struct pta_loop *loop)
 {
-    return run_as(loop, COARSE);
+    return run_as(loop, COARSE, false);
 }
 
-enum pta_loop_stop pta_loop_run_fine(struct pta_loop *loop)
+static enum pta_loop_stop run_fine(struct pta_loop *loop)
 {
-    return run_as(loop, FINE);
+    return run_as(loop, FINE, false);
 }
 
-enum pta_loop_stop pta_loop_run_listed(struct pta_loop *loop)
+static enum pta_loop_stop run_coarse_batched(struct pta_loop *loop)
 {
-    return run_as(loop, LISTED);
+    return run_as(loop, COARSE, true);
+}
+
+static enum pta_loop_stop run_fine_batched(struct pta_loop *loop)
+{
+    return run_as(loop, FINE, true);
+}
+
+static enum pta_loop_stop run_listed(struct pta_loop *loop)
+{
+    return run_as(loop, LISTED, true);
+}
+
+pta_loop_run *pta_loop_for(bool listed, bool cyc, bool batched)
+{
+    if (listed)
+        return run_listed;
+    if (batched)
+        return cyc ? run_fine_batched : run_coarse_batched;
+    return cyc ? run_fine : run_coarse;
 }

@@ -8,6 +8,7 @@
 
 #define PTA_MTC_OPCODE 0x59
 #define PTA_TNT_BITS 6
+#define PTA_LONG_TNT_BITS 47
 /* A TNT's branches are a list of sides, each the offset of a successor in a node; this ends it. */
 #define PTA_NO_SIDE (-1)
 
@@ -27,7 +28,7 @@ struct pta_tip_forms {
 struct pta_loop {
     /* Only a PSB or zeroes may lie at `end`: packets of one byte are taken without a check. */
     const uint8_t *at, *end;
-    const int8_t *sides; /* what is left of the TNT before `at` */
+    const int8_t *sides; /* what is left of the last TNT */
     uint32_t node, target_mask;
     const char *nodes, *targets;
     uint64_t last_ip, target;
@@ -46,12 +47,12 @@ struct pta_loop {
     struct pta_row *outlier;
     uint64_t outlier_ticks;
     struct pta_tip_forms tips;
+    int8_t long_sides[PTA_LONG_TNT_BITS + 9];
     int8_t tnt_sides[2 << PTA_TNT_BITS][8]; /* by the high seven bits of a TNT */
 };
 
 void pta_loop_init(struct pta_loop *loop);
-/* Without CYC packets, most calls begin and end at one time. */
-enum pta_loop_stop pta_loop_run_coarse(struct pta_loop *loop);
-enum pta_loop_stop pta_loop_run_fine(struct pta_loop *loop);
-/* Either kind of trace, for a listener. */
-enum pta_loop_stop pta_loop_run_listed(struct pta_loop *loop);
+typedef enum pta_loop_stop pta_loop_run(struct pta_loop *loop);
+/* The loop is compiled for each kind of trace, so that none pays for another's packets. Batched
+ * traces have long TNTs or deferred TIPs. */
+pta_loop_run *pta_loop_for(bool listed, bool cyc, bool batched);

@@ -8,12 +8,12 @@
 #define PIECE_SIZE (32 * PTA_KIB)
 #define MAX_HEADER_SIZE (4 * PTA_KIB)
 
-/* The packets from a PSB to its PSBEND. */
+/* The packets from a PSB to its PSBEND, or up to an overflow. */
 struct header {
     struct pta_walk walk; /* as it is after them */
     uint64_t tsc;
     uint32_t mode;
-    bool has_ip, unusual;
+    bool has_ip, overflowed, unusual;
 };
 
 static uint64_t held_end(const struct pta_stream *stream)
@@ -50,7 +50,8 @@ static bool take_header_packet(const struct pta_pt_config *config, const struct 
         header->unusual = true;
         return true;
     default:
-        header->unusual |= packet->type != ppt_psbend;
+        header->overflowed = packet->type == ppt_ovf;
+        header->unusual |= packet->type != ppt_psbend && !header->overflowed;
         return false;
     }
 }
@@ -85,8 +86,9 @@ static int read_header(const struct pta_stream *stream, uint64_t psb, struct hea
     struct pt_packet packet;
     int status;
     while ((status = pt_pkt_next(packets, &packet, sizeof packet)) > 0) {
-        header->walk.offset += (uint64_t)status;
-        if (!take_header_packet(config, &packet, header))
+        bool more = take_header_packet(config, &packet, header);
+        header->walk.offset += header->overflowed ? 0 : (uint64_t)status;
+        if (!more)
             break;
     }
     header->unusual |=
@@ -129,7 +131,7 @@ static void start_segment(struct pta_stream *stream, uint64_t psb, const struct 
         !(header->has_ip && (!readable || pta_walk_to(stream, ip)))) {
         if (!pta_code_exists(&stream->decoder->code, at->ip))
             pta_flow_fail(stream, PTA_GAP_MISSING_CODE, psb, pt_errstr(pte_nomap));
-        else if (header->has_ip || !header->unusual)
+        else if (header->has_ip || !(header->unusual || header->overflowed))
             pta_flow_fail(stream, PTA_GAP_DECODE_ERROR, psb, "the code doesn't lead to the PSB");
     }
     stream->totals[PTA_TOTAL_WINDOWS] += !stream->synced;

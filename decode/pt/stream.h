@@ -67,7 +67,7 @@ struct pta_walk {
     uint64_t last_ip;
     uint64_t bits; /* branches that wait for a deferred TIP, the oldest highest */
     uint32_t bit_count;
-    bool has_fup;
+    bool has_fup, overflowed; /* the latter until the packet that tells where it ended */
     uint64_t fup_ip, fup_tsc;
     struct pta_returns returns;
 };
@@ -83,6 +83,7 @@ struct pta_stream {
     struct pta_buffer held;         /* the bytes from held_offset on, then padding */
     uint64_t held_offset, searched; /* no PSB starts between the segment's and `searched` */
     bool synced, had_stack;
+    bool batched; /* a long TNT or a deferred TIP has come */
     struct pta_stream_fault fault;
     PTA_ARRAY(struct pta_anchor) anchors;
     size_t first_anchor;

@@ -104,6 +104,7 @@ static bool take_tip(struct pta_stream *stream, const struct pt_packet_ip *packe
     const struct pta_block *block = pta_update_ip(&walk->last_ip, packet) ? reach(stream) : NULL;
     if (!block || block->branch < PTA_BRANCH_INDIRECT_JUMP || block->branch > PTA_BRANCH_RETURN)
         return false;
+    stream->batched |= walk->bit_count > 0;
     run_block(stream, *block, walk->last_ip, walk->clock.tsc);
     return use_bits(stream);
 }
@@ -130,6 +131,49 @@ static bool take_disable(struct pta_stream *stream, const struct pt_packet_ip *p
     return true;
 }
 
+static bool is_timing(enum pt_packet_type type)
+{
+    return type == ppt_pad || type == ppt_tsc || type == ppt_tma || type == ppt_cbr ||
+           type == ppt_mtc || type == ppt_cyc;
+}
+
+/* Whether the overflow before these packets ends in a way that no erratum affects. */
+static bool ends_plainly(const struct pta_stream *stream, struct pt_packet_decoder *packets)
+{
+    struct pt_packet packet;
+    bool disabled = false;
+    while (pt_pkt_next(packets, &packet, sizeof packet) > 0) {
+        if (packet.type == ppt_fup)
+            return !disabled && !(bool)pta_pt_errata(&stream->config).apl12;
+        disabled |= packet.type == ppt_mode;
+        if (packet.type != ppt_mode && !is_timing(packet.type))
+            return packet.type == ppt_tip_pge;
+    }
+    return false;
+}
+
+static bool take_overflow(struct pta_stream *stream, struct pt_packet_decoder *packets)
+{
+    struct pta_walk *walk = &stream->walk;
+    if (walk->has_fup || walk->bit_count || !ends_plainly(stream, packets))
+        return false;
+    pta_flow_fail(stream, PTA_GAP_OVERFLOW, walk->offset, pt_errstr(pte_overflow));
+    stream->at.steps++;
+    pta_pt_clock_forget_rate(&walk->clock);
+    walk->last_ip = walk->returns.count = 0;
+    walk->overflowed = true;
+    walk->fup_tsc = walk->clock.tsc;
+    return true;
+}
+
+static bool take_enable(struct pta_stream *stream, const struct pt_packet_ip *packet, uint64_t tsc)
+{
+    struct pta_walk *walk = &stream->walk;
+    walk->overflowed = false;
+    return stream->at.flow != PTA_FLOW_RUNNING && pta_update_ip(&walk->last_ip, packet) &&
+           pta_flow_start(stream, walk->last_ip, tsc);
+}
+
 static bool take_packet(struct pta_stream *stream, const struct pt_packet *packet)
 {
     struct pta_walk *walk = &stream->walk;
@@ -140,10 +184,13 @@ static bool take_packet(struct pta_stream *stream, const struct pt_packet *packe
     case ppt_tnt_64:
         walk->bits = packet->payload.tnt.payload;
         walk->bit_count = packet->payload.tnt.bit_size;
+        stream->batched |= packet->type == ppt_tnt_64;
         return at_ease && walk->bit_count && use_bits(stream);
     case ppt_tip:
         return running && !walk->has_fup && take_tip(stream, &packet->payload.ip);
     case ppt_fup:
+        if (walk->overflowed)
+            return take_enable(stream, &packet->payload.ip, walk->fup_tsc);
         walk->has_fup = at_ease && pta_update_ip(&walk->last_ip, &packet->payload.ip);
         walk->fup_ip = walk->last_ip;
         walk->fup_tsc = walk->clock.tsc;
@@ -151,22 +198,13 @@ static bool take_packet(struct pta_stream *stream, const struct pt_packet *packe
     case ppt_tip_pgd:
         return running && !walk->bit_count && take_disable(stream, &packet->payload.ip);
     case ppt_tip_pge:
-        return !running && pta_update_ip(&walk->last_ip, &packet->payload.ip) &&
-               pta_flow_start(stream, walk->last_ip, walk->clock.tsc);
+        return take_enable(stream, &packet->payload.ip, walk->clock.tsc);
     case ppt_mode:
         return !running && (packet->payload.mode.leaf == pt_mol_tsx ||
                             pt_get_exec_mode(&packet->payload.mode.bits.exec) == ptem_64bit);
-    case ppt_cbr:
-        return !walk->bit_count &&
-               pta_pt_clock_update(&walk->clock, &stream->config, packet, false);
-    case ppt_pad:
-    case ppt_tsc:
-    case ppt_tma:
-    case ppt_mtc:
-    case ppt_cyc:
-        return pta_pt_clock_update(&walk->clock, &stream->config, packet, false);
     default:
-        return false;
+        return is_timing(packet->type) && !(packet->type == ppt_cbr && walk->bit_count) &&
+               pta_pt_clock_update(&walk->clock, &stream->config, packet, false);
     }
 }
 
@@ -198,7 +236,9 @@ bool pta_walk_packets(struct pta_stream *stream, uint64_t limit)
         int size = pt_pkt_next(packets, &packet, sizeof packet);
         if (size == -pte_eos)
             break;
-        usual = size > 0 && !hides_overflow(stream) && take_packet(stream, &packet);
+        usual = size > 0 && !hides_overflow(stream) &&
+                (packet.type == ppt_ovf ? take_overflow(stream, packets)
+                                        : take_packet(stream, &packet));
         if (usual)
             walk->offset += (uint64_t)size;
     }

@@ -64,7 +64,8 @@ static void put(struct tracer *tracer, struct pt_packet packet)
     struct pt_encoder *encoder = pt_alloc_encoder(&config);
     int size = pt_enc_next(encoder, &packet);
     pt_free_encoder(encoder);
-    pta_buffer_add(&tracer->bytes, bytes, (size_t)size + rarely(tracer, tracer->habits.padding, 4));
+    size_t pads = rarely(tracer, tracer->habits.padding, 4) ? 1 + draw(&tracer->seed, 10) : 0;
+    pta_buffer_add(&tracer->bytes, bytes, (size_t)size + pads);
 }
 
 static void put_cyc(struct tracer *tracer)
@@ -95,8 +96,11 @@ static void flush(struct tracer *tracer)
     if (count)
         put(tracer, (struct pt_packet){ .type = count > 6 ? ppt_tnt_64 : ppt_tnt_8,
                                         .payload.tnt = { count, tracer->bits } });
-    for (unsigned i = 0; i < tracer->deferred_count; i++)
+    for (unsigned i = 0; i < tracer->deferred_count; i++) {
+        tracer->cycles += rarely(tracer, true, 3) ? 1 + draw(&tracer->seed, 50) : 0;
+        put_cyc(tracer);
         put_ip(tracer, ppt_tip, tracer->deferred[i]);
+    }
     tracer->bits = tracer->bit_count = tracer->deferred_count = 0;
 }
 
@@ -118,7 +122,7 @@ static void put_mode(struct tracer *tracer)
     put(tracer, (struct pt_packet){ .type = ppt_mode, .payload.mode.bits.exec.csl = 1 });
 }
 
-static void put_psb(struct tracer *tracer, uint64_t ip)
+static void begin_psb(struct tracer *tracer, uint64_t ip)
 {
     flush(tracer);
     tracer->last_psb = tracer->bytes.size;
@@ -129,6 +133,11 @@ static void put_psb(struct tracer *tracer, uint64_t ip)
         put_mode(tracer);
         put_ip(tracer, ppt_fup, ip);
     }
+}
+
+static void put_psb(struct tracer *tracer, uint64_t ip)
+{
+    begin_psb(tracer, ip);
     put(tracer, (struct pt_packet){ .type = ppt_psbend });
 }
 
@@ -260,7 +269,16 @@ void tracer_enter(struct tracer *tracer, uint64_t ip)
 void tracer_overflow(struct tracer *tracer, uint64_t ip)
 {
     flush(tracer);
+    if (rarely(tracer, true, 4))
+        begin_psb(tracer, draw(&tracer->seed, 2) ? ip : 0);
     put(tracer, (struct pt_packet){ .type = ppt_ovf });
     tracer->last_ip = tracer->return_count = 0;
-    put_ip(tracer, ppt_fup, ip);
+    if (rarely(tracer, true, 3))
+        tracer_pass(tracer, draw(&tracer->seed, 2000));
+    if (rarely(tracer, true, 4))
+        tracer_sleep(tracer, draw(&tracer->seed, 2000));
+    bool in_kernel = rarely(tracer, true, 4);
+    if (in_kernel && draw(&tracer->seed, 2))
+        put_mode(tracer);
+    put_ip(tracer, in_kernel ? ppt_tip_pge : ppt_fup, ip);
 }
