@@ -10,6 +10,13 @@
 #define WINDOW_SIZE (sizeof((struct pta_scanner *)0)->window - PTA_PT_PADDING)
 #define LONGEST_HEADER 128 /* packets in a PSB+, padding included */
 
+enum {
+    LONG_OPCODE = 0x02,
+    CYC_OPCODE = 0x03, /* in the low 2 bits */
+    TIP_OPCODE = 0x0d, /* in the low 5 bits */
+    MTC_OPCODE = 0x59,
+};
+
 static const char psb[] = PTA_PSB;
 
 struct pta_scanner *pta_scanner_new(const struct pta_tape *tape, const struct pta_pt_config *config,
@@ -191,9 +198,62 @@ bool pta_scanner_next(struct pta_scanner *scanner, struct pt_packet *packet)
     return true;
 }
 
-const uint8_t *pta_scanner_bytes(const struct pta_scanner *scanner, const struct pt_packet *packet)
+/* These return the packet's size, or 0 to leave it to libipt. */
+
+static size_t skim_target(struct pta_scanner *scanner, const uint8_t *bytes)
 {
-    return scanner->window + (scanner->at - packet->size - scanner->window_from);
+    uint64_t payload, ip = scanner->ip;
+    memcpy(&payload, bytes + 1, sizeof payload);
+    unsigned form = bytes[0] >> 5, bits = 16 * form;
+    if (form == pt_ipc_update_16 || form == pt_ipc_update_32)
+        ip = ip >> bits << bits | (payload & ((UINT64_C(1) << bits) - 1));
+    else if (form == pt_ipc_sext_48)
+        ip = (uint64_t)((int64_t)(payload << 16) >> 16);
+    else
+        return 0;
+    if (((int64_t)ip >= 0) != scanner->in_user)
+        return 0;
+    scanner->ip = ip;
+    return 1 + bits / 8;
+}
+
+static size_t skim_time(struct pta_scanner *scanner, const uint8_t *bytes)
+{
+    bool is_longer = bytes[0] & 4;
+    struct pt_packet packet = { .type = ppt_mtc, .size = 2, .payload.mtc.ctc = bytes[1] };
+    if (bytes[0] != MTC_OPCODE) {
+        if ((bytes[0] & CYC_OPCODE) != CYC_OPCODE || (is_longer && bytes[1] & 1))
+            return 0;
+        packet.type = ppt_cyc;
+        packet.size = 1 + is_longer;
+        packet.payload.cyc.value = (uint64_t)(bytes[0] >> 3 | (is_longer ? bytes[1] >> 1 << 5 : 0));
+    }
+    pta_pt_clock_update(&scanner->clock, scanner->config, &packet, false);
+    return packet.size;
+}
+
+size_t pta_scanner_skim(struct pta_scanner *scanner, size_t most)
+{
+    uint64_t start = scanner->at;
+    uint64_t end = pta_min(pta_min(scanner->window_to, scanner->end), start + most);
+    if (scanner->in_header || scanner->after_overflow || start < scanner->window_from ||
+        start + PTA_LONGEST_PACKET > end)
+        return 0;
+    const uint8_t *first = scanner->window + (start - scanner->window_from), *at = first;
+    for (size_t size = 1; size && at + PTA_LONGEST_PACKET <= first + (end - start); at += size) {
+        if (*at % 2 == 0) /* padding, a short TNT, or the start of a long opcode */
+            size = *at != LONG_OPCODE;
+        else
+            size = (*at & 0x1f) == TIP_OPCODE ? skim_target(scanner, at) : skim_time(scanner, at);
+    }
+    scanner->after_psb &= !scanner->in_user || at == first;
+    scanner->at += (size_t)(at - first);
+    return (size_t)(at - first);
+}
+
+const uint8_t *pta_scanner_bytes(const struct pta_scanner *scanner, size_t size)
+{
+    return scanner->window + (scanner->at - size - scanner->window_from);
 }
 
 uint64_t pta_scanner_peek_tsc(struct pta_scanner *scanner)

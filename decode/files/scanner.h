@@ -50,8 +50,11 @@ void pta_scanner_resume(struct pta_scanner *scanner, uint64_t at,
 bool pta_scanner_sync(struct pta_scanner *scanner, uint64_t from, uint64_t to);
 /* Reads the packet at ->at. False at ->end, and at a damaged or cut packet, where ->at stays. */
 bool pta_scanner_next(struct pta_scanner *scanner, struct pt_packet *packet);
-/* The bytes of the packet just read, if it was read in user code. */
-const uint8_t *pta_scanner_bytes(const struct pta_scanner *scanner, const struct pt_packet *packet);
+/* Reads on, much faster, through up to `most` bytes of branches and timing packets that stay on one
+ * side of the kernel. Returns how many, which may be none. */
+size_t pta_scanner_skim(struct pta_scanner *scanner, size_t most);
+/* The last `size` bytes read, if that was in user code and at one go. */
+const uint8_t *pta_scanner_bytes(const struct pta_scanner *scanner, size_t size);
 /* The TSC in the PSB+ at ->at, which doesn't move; 0 if it has none. */
 uint64_t pta_scanner_peek_tsc(struct pta_scanner *scanner);
 struct pta_packet_state pta_scanner_state(const struct pta_scanner *scanner);

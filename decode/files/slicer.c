@@ -125,6 +125,8 @@ static bool follow_packets(struct slicing *slicing)
         }
         if (packet.type == ppt_psbend && scanner->in_user && slicing->may_leap)
             leap(slicing);
+        if (pta_scanner_skim(scanner, UINT32_MAX) && scanner->in_user)
+            slicing->slice.to = scanner->at;
     }
     return true;
 }

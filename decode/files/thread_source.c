@@ -50,6 +50,12 @@ static int enter_slice(struct pta_thread_source *source, struct pta_piece *piece
     return slice->kind == PTA_SLICE_RESUMED ? resume(source, slice->state, &piece->size) : 0;
 }
 
+static void keep(struct pta_thread_source *source, size_t count, size_t *size)
+{
+    memcpy(source->buffer + *size, pta_scanner_bytes(source->scanner, count), count);
+    *size += count;
+}
+
 /* A piece ends at a gap, which the next one then follows. */
 static int copy_user_packets(struct pta_thread_source *source, size_t *size)
 {
@@ -57,6 +63,12 @@ static int copy_user_packets(struct pta_thread_source *source, size_t *size)
     struct pt_packet packet;
     while (*size + PTA_RESUME_SIZE <= sizeof source->buffer && scanner->at < scanner->end) {
         bool was_in_user = scanner->in_user;
+        size_t skimmed = pta_scanner_skim(scanner, sizeof source->buffer - *size);
+        if (skimmed) {
+            if (was_in_user)
+                keep(source, skimmed, size);
+            continue;
+        }
         if (!pta_scanner_next(scanner, &packet)) {
             if (scanner->at + PTA_LONGEST_PACKET <= scanner->end) {
                 pta_recording_bad_trace(source->recording, scanner->at, PTA_BAD_PACKET);
@@ -68,8 +80,7 @@ static int copy_user_packets(struct pta_thread_source *source, size_t *size)
         if (was_in_user && !scanner->in_user && packet.type == ppt_tip) {
             source->buffer[(*size)++] = DISABLE_PACKET;
         } else if (was_in_user || (packet.type == ppt_ovf && source->has_begun)) {
-            memcpy(source->buffer + *size, pta_scanner_bytes(scanner, &packet), packet.size);
-            *size += packet.size;
+            keep(source, packet.size, size);
         } else if (scanner->in_user && resume(source, pta_scanner_state(scanner), size) < 0) {
             return -ENOMEM;
         }
