@@ -26,6 +26,9 @@ CALL, RETURN, TOTALS = 1, 2, 9
         ("device_*", []),
         ("ring_*", []),
         ("ring_*", ["--profile", "broadwell"]),
+        ("tail_*", []),
+        ("early_stops_*", ["--early-stops"]),
+        ("deadlock_*", ["--kernel", "6.18.1"]),
         ("clock_*", []),
         ("clock_*", ["--high-tsc"]),
         ("broadwell_*", ["--profile", "broadwell"]),
@@ -46,6 +49,13 @@ def test_a_client_of_perf_event_open_sees_the_kernels_behaviour(checks, options,
     result = attempt(PTMODEL, "--no-agent", *options, *client, env=env)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "ptmodel:" not in result.stderr
+
+
+def test_a_kernel_that_would_deadlock_ends_the_run():
+    posing = [PTMODEL, "--no-agent", "--kernel", "6.16.3"]
+    assert run(*posing, "uname", "-r") == "6.16.3\n"
+    result = attempt(*posing, PROGRAMS / "model_client", "deadlock_*")
+    assert result.returncode == 1 and "can deadlock" in result.stderr
 
 
 @pytest.mark.parametrize(

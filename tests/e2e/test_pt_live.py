@@ -204,6 +204,21 @@ def test_busy_threads_fill_their_rings_and_the_rest_is_a_marked_gap(run):
     work_until(live, "work 2 600 0", has_gaps)
 
 
+def test_bytes_after_a_truncation_are_not_joined_to_those_before(run):
+    live = run(["--early-stops"], buffer="64K")
+    work_until(live, "work 0 100 0", lambda windows: len(windows) >= 3)
+
+
+def test_a_kernel_that_cant_limit_clock_events_still_gives_anchors(run):
+    live = run(["--kernel", "6.17.2"], buffer="64K")
+
+    def has_anchors(windows):
+        return sum(anchored_share([window]) > 0.5 for window in windows) >= 3
+
+    work_until(live, "work 0 200 0", has_anchors)
+    assert live.host.finish() == (0, "", "")
+
+
 def test_a_quiet_threads_window_is_exact_across_ring_wraps(run):
     live = run(buffer="32K")
     # A call writes about 50 bytes, so this is several times the ring.

@@ -31,6 +31,8 @@ static const struct {
     { 'p', "profile", "NAME", "the CPU to pose as" },
     { 'q', "quirks", "LIST", "unusual packet forms, in place of the profile's" },
     { 'o', "overflow-every", "SIZE", "lose packets after about this much trace" },
+    { 'g', "early-stops", NULL, "truncate a full trace at every other region, and go on" },
+    { 'K', "kernel", "NAME", "the release to pose as, such as 6.16.3" },
     { 'H', "high-tsc", NULL, "start the TSC above 2^56" },
     { 't', "truth", "FILE", "write the calls, returns and jumps that really ran" },
     { 'B', "truth-branches", NULL, "add taken conditional branches to the truth" },
@@ -133,6 +135,12 @@ static void apply(struct options *options, int key, char *value)
         break;
     case 'o':
         settings->overflow_every = parse_size(value);
+        break;
+    case 'g':
+        settings->early_stops = true;
+        break;
+    case 'K':
+        snprintf(settings->release, sizeof settings->release, "%s", value);
         break;
     case 'H':
         settings->tsc_offset = 3ULL << 56;

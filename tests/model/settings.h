@@ -25,5 +25,7 @@ struct settings {
     int32_t open_error, pt_open_error;
     enum timing timing;
     bool privileged, no_time_caps, no_rdpmc, sparse_samples;
+    bool early_stops;
+    char release[32]; /* for uname; "" for the machine's own */
     bool truth_branches, truth_traced;
 };

@@ -79,6 +79,15 @@ static void disable_for_lack_of_room(struct event *event, struct ring *ring)
     ring_wake(ring);
 }
 
+/* The driver counts whole pages from the head's. For a tail inside a page that can come out one
+ * short, and so in the region before the head's, which the trace reaches only in the next lap. */
+static uint64_t stop_for(const struct ring *ring, uint64_t head, uint64_t tail)
+{
+    uint64_t pages = (tail + ring->aux.size - head - 1) / PAGE + (tail % PAGE == 0);
+    uint64_t stop = round_down(round_down(head, PAGE) + pages * PAGE, region_size(ring));
+    return stop > head ? stop : stop + ring->aux.size;
+}
+
 /* Sets where a full trace interrupts and stops. Returns false if there is no room. */
 static bool place_markers(struct pt_output *output, struct ring *ring)
 {
@@ -86,13 +95,19 @@ static bool place_markers(struct pt_output *output, struct ring *ring)
     uint64_t region_end = round_down(head, region) + region;
     if (head - tail >= ring->aux.size - 1)
         return false;
-    output->stop_at = round_down(tail + ring->aux.size, region);
-    if (output->stop_at < region_end) {
+    if (tail + ring->aux.size < region_end) {
         records_aux(output->event, head, 0, PERF_AUX_FLAG_TRUNCATED);
         return false;
     }
+    output->stop_at = stop_for(ring, head, tail);
     output->interrupt_at =
         MAX(round_down(ring->aux_woken_at + ring->aux_watermark, region), region_end);
+    if (output->stop_at > tail + ring->aux.size)
+        output->interrupt_at = output->stop_at;
+    /* As if the reader made room just after the stop was placed. */
+    output->stops_early = settings.early_stops && head / region % 2 && region_end < output->stop_at;
+    if (output->stops_early)
+        output->stop_at = region_end;
     if (profile.first_generation) {
         output->stop_at = region_end;
         output->interrupt_at = region_end - INTERRUPT_MARGIN;
@@ -160,9 +175,9 @@ static void publish_full_trace(struct pt_output *output, struct ring *ring)
     bool past_watermark = ring->aux_head - ring->aux_woken_at >= ring->aux_watermark;
     if (past_watermark)
         ring->aux_woken_at = round_down(ring->aux_head, ring->aux_watermark);
-    if (output->stopped)
+    if (output->stopped && !output->stops_early)
         disable_for_lack_of_room(output->event, ring);
-    else if (past_watermark)
+    else if (output->stopped || past_watermark)
         ring_wake(ring);
 }
 

@@ -16,6 +16,7 @@ struct pt_output {
     /* Positions count bytes from the ring's creation. */
     uint64_t span_end; /* the position of tracer.end */
     uint64_t interrupt_at, stop_at;
+    bool stops_early; /* stop_at is not for lack of room, and tracing goes on after it */
     bool stopped, announced;
 };
 

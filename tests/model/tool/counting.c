@@ -88,14 +88,25 @@ bool counting_hit_breakpoints(struct thread *thread, uint64_t ip)
     return hit;
 }
 
+static bool poses_as(const char *series)
+{
+    return VG_(strncmp)(settings.release, series, VG_(strlen)(series)) == 0;
+}
+
 static void overflow(struct event *event, uint64_t ip, bool in_kernel)
 {
     event->period_left += (int64_t)counting_period(event);
     if (in_kernel ? event->attr.exclude_kernel : event->attr.exclude_user)
         return;
     records_sample(event, ip, in_kernel);
-    if (event->samples_left && --event->samples_left == 0)
-        event_set_enabled(event, false);
+    if (!event->samples_left || --event->samples_left)
+        return;
+    event_set_enabled(event, false);
+    if (event->kind == EVENT_CLOCK && (poses_as("6.16.") || poses_as("6.17."))) {
+        VG_(printf)
+        ("ptmodel: Linux %s can deadlock when a clock event reaches its limit\n", settings.release);
+        VG_(exit)(1);
+    }
 }
 
 void counting_take_samples(struct thread *thread, uint64_t ip, bool in_kernel)

@@ -256,6 +256,10 @@ void syscalls_after(ThreadId id, UInt number, UWord *arguments, UInt count, SysR
         if (arguments[0] == PR_SET_NAME)
             records_comm(thread, false);
         break;
+    case SYS_uname:
+        if (settings.release[0])
+            VG_(strcpy)(((struct vki_new_utsname *)arguments[0])->release, settings.release);
+        break;
     case SYS_unshare:
         if (arguments[0] & VKI_CLONE_FILES)
             note_own_descriptor_table(thread);

@@ -66,6 +66,53 @@ CHECK(ring_stops_when_full_until_it_is_enabled_again)
     close_mapped(event);
 }
 
+CHECK(tail_inside_a_page_is_overrun)
+{
+    const size_t size = 16 * KIB;
+    struct mapped event = trace_self(PT_BRANCHES_AND_TSC, size, READ_WRITE);
+    /* The stop is placed anew at each start: here with the head inside a page of the last region.
+     */
+    do {
+        control(event.fd, PERF_EVENT_IOC_ENABLE, 0);
+        spin(50);
+        control(event.fd, PERF_EVENT_IOC_DISABLE, 0);
+    } while (event.page->aux_head <= size / 2 || event.page->aux_head % PAGE < 2);
+    event.page->aux_tail = 1;
+    control(event.fd, PERF_EVENT_IOC_ENABLE, 0);
+    spin(200000);
+    assert_int_equal(event.page->aux_head, size + size / 2);
+    close_mapped(event);
+}
+
+CHECK(early_stops_are_truncations_with_more_trace_after_them)
+{
+    const size_t size = 64 * KIB;
+    struct perf_event_attr attr = pt_attr(PT_BRANCHES_AND_TSC);
+    attr.aux_watermark = size / 4;
+    struct mapped event = map_data(open_self(attr), 16 * PAGE);
+    assert_int_equal(map_aux(&event, size, READ_WRITE), 0);
+    control(event.fd, PERF_EVENT_IOC_ENABLE, 0);
+    spin(800000);
+    struct record record = { 0 };
+    while (record.words[2] != PERF_AUX_FLAG_TRUNCATED)
+        assert_true(next_record(event, PERF_RECORD_AUX, &record));
+    assert_int_equal(record.words[0] + record.words[1], size / 2);
+    assert_int_equal(event.page->aux_head, size);
+    close_mapped(event);
+}
+
+CHECK(deadlock_awaits_a_clock_event_with_a_limit)
+{
+    struct perf_event_attr attr = software_attr(PERF_COUNT_SW_CPU_CLOCK);
+    attr.sample_period = 100000;
+    attr.disabled = 1;
+    struct mapped event = map_data(open_self(attr), PAGE);
+    control(event.fd, PERF_EVENT_IOC_REFRESH, 1);
+    for (struct record record; !next_record(event, PERF_RECORD_SAMPLE, &record);)
+        spin(1000);
+    close_mapped(event);
+}
+
 CHECK(ring_overwrites_for_several_laps)
 {
     enum {
