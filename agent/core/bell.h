@@ -12,12 +12,23 @@
 
 #include "decode/base/util.h"
 
-static inline void pta_bell_ring(_Atomic uint32_t *bell)
+static inline void pta_bell_wake(_Atomic uint32_t *bell)
 {
     int saved = errno;
-    atomic_fetch_add(bell, 1);
     syscall(SYS_futex, bell, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
     errno = saved;
+}
+
+static inline void pta_bell_ring(_Atomic uint32_t *bell)
+{
+    atomic_fetch_add(bell, 1);
+    pta_bell_wake(bell);
+}
+
+static inline void pta_bell_set(_Atomic uint32_t *bell, uint32_t value)
+{
+    *bell = value;
+    pta_bell_wake(bell);
 }
 
 /* Sleeps while the bell still reads `seen`, until a CLOCK_MONOTONIC time or, for UINT64_MAX,

@@ -13,6 +13,8 @@
 
 /* Requests go on at a crawl even while /metrics, which never waits, uses up the whole budget. */
 #define LONGEST_JOB_WAIT_NS (500 * PTA_MILLISECOND)
+/* A search of PATH makes one exec after another. */
+#define FRESH_NS (5 * PTA_MILLISECOND)
 
 static void free_core(struct pta_link *link)
 {
@@ -118,7 +120,7 @@ static uint64_t next_job_ns(struct pta_core *core, uint64_t last_job_ns)
 static void serve(struct pta_core *core)
 {
     struct pta_link *link = core->link;
-    uint32_t heard = link->bell - core->jobs.rings;
+    uint32_t heard = link->bell - core->jobs.rings, flush = link->flushed;
     uint64_t last_job_ns = 0, jobs_turn_ns = 0;
     for (uint32_t seen; seen = link->bell, link->stop == PTA_RUN;) {
         /* A ring that is not for a job says that capture has a lot waiting. */
@@ -128,7 +130,12 @@ static void serve(struct pta_core *core)
             core->next_wake_ns = 0;
         }
         uint64_t now = pta_now_ns(), job_ns = next_job_ns(core, last_job_ns);
-        if (now >= core->next_wake_ns && (now < job_ns || now >= jobs_turn_ns)) {
+        if (flush != link->flush) {
+            flush = link->flush;
+            if (now - core->sliced_ns > FRESH_NS)
+                pta_core_refresh(core);
+            pta_family_flush(core->family, flush);
+        } else if (now >= core->next_wake_ns && (now < job_ns || now >= jobs_turn_ns)) {
             pta_core_wake(core);
             /* Requests get as long as the round took, however much trace keeps coming. */
             jobs_turn_ns = 2 * pta_now_ns() - now;

@@ -2,7 +2,8 @@
  * heap of its own. Nothing but this crosses it.
  *
  * Threads: pta_core_run is called on an agent thread that blocks all signals and has a descriptor
- * table of its own, with 0 to 2 reserved. Host threads only write `stop` and ring the bell. */
+ * table of its own, with 0 to 2 reserved. Host threads only write `stop` and `flush`, and ring
+ * the bell. */
 #pragma once
 
 #include <pthread.h>
@@ -35,6 +36,9 @@ struct pta_link {
     _Atomic int stop;   /* enum pta_stop */
     _Atomic uint32_t bell; /* the decode thread sleeps on this; see pta_bell_ring */
     bool announce;         /* `ptagent run` started this very process, and wants the URL said */
+    /* A host thread counts `flush` up before an exec. `flushed`, a bell, follows once the family
+     * has all that was recorded. */
+    _Atomic uint32_t flush, flushed;
 
     /* A thread made by the host's libc that shares the caller's signal mask and descriptors. */
     int (*start_thread)(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);

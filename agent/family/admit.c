@@ -74,15 +74,31 @@ bool pta_send_welcome(struct pta_hub *hub, const struct pta_member *member)
     return pta_send_first(member->channel.fd, PTA_WELCOME, &welcome, sizeof welcome, files);
 }
 
+/* A member that isn't trusted can still bring the sealed file of a server that was. */
+static void take_counters(struct pta_hub *hub, struct pta_member *member)
+{
+    struct pta_family *family = hub->family;
+    int *file = &member->channel.files[0];
+    if (pta_board_is_withheld(&family->board) &&
+        pta_kin_trusts(&family->kin, pta_board_author(*file)))
+        hub->must_reopen |= pta_board_follow(&family->board, file, PTA_FROM_SURVIVOR);
+    pta_channel_drop_files(&member->channel);
+}
+
 static bool greet(struct pta_hub *hub, struct pta_member *member, const struct pta_hello *hello)
 {
     struct pta_family *family = hub->family;
+    pta_survivors_strike(&family->survivors, member->peer.pid);
     bool is_stranger = !hello->member || !is_kin(hub, member, hello);
     if (is_stranger || is_full(hub)) {
         pta_send_first(member->channel.fd, is_stranger ? PTA_REFUSED : PTA_FULL, NULL, 0, NULL);
         return false;
     }
-    if ((hello->wants_lead || hello->counted > pta_board_counted(&family->board)) &&
+    if (hello->intent == PTA_TO_WATCH) {
+        pta_send_welcome(hub, member);
+        return false;
+    }
+    if ((hello->intent == PTA_TO_LEAD || pta_board_yields_to(&family->board, hello->counted)) &&
         pta_kin_trusts(&family->kin, member->peer.uid)) {
         /* It needs no reply from a server that is going anyway: the connection's end will do. */
         if (!hub->heir && !hub->is_closing && !family->is_leaving)
@@ -90,6 +106,7 @@ static bool greet(struct pta_hub *hub, struct pta_member *member, const struct p
         hub->has_sent_away |= family->is_leaving && member->peer.uid == family->kin.user;
         return true;
     }
+    take_counters(hub, member);
     /* What it sent before a pause comes first. */
     pta_array_each (entry, &hub->members)
         if (pta_is_member(*entry) && (*entry)->id == hello->member)

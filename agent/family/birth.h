@@ -6,7 +6,7 @@
 
 #include "agent/family/process.h"
 
-struct pta_metrics;
+struct pta_sheet;
 
 struct pta_family_key {
     uint64_t words[2];
@@ -24,9 +24,9 @@ struct pta_birth {
 
     /* Learnt later; 0 until then. */
     uint64_t family_id;
-    bool was_served;                    /* the family has answered, */
-    _Atomic uint16_t port;              /* at this port, in network order, unless at a path */
-    const struct pta_metrics *counters; /* the latest server's, mapped read-only */
+    bool was_served;                          /* the family has answered, */
+    _Atomic uint16_t port;                    /* at this port, in network order, unless at a path */
+    const struct pta_sheet *_Atomic counters; /* the latest server's, mapped read-only */
 };
 
 /* Once, as the stub is preloaded or attached; a forked child keeps its parent's copy unchanged.

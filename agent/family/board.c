@@ -3,12 +3,30 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define SIZE sizeof(struct pta_metrics)
+#include "decode/base/now.h"
+
+enum exposure {
+    WITHHELD,
+    UNSEEN,
+    SHOWN, /* by this server or an earlier one */
+};
+
+struct pta_sheet {
+    uint64_t first_tsc;
+    /* Other threads and processes read these without the lock. */
+    _Atomic uint64_t cpu_ns;
+    _Atomic uint32_t exposure;
+    struct pta_metrics metrics;
+};
+
+#define FILE_NAME "ptagent-metrics"
+#define SIZE sizeof(struct pta_sheet)
 #define SEALS (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_FUTURE_WRITE | F_SEAL_SEAL)
 /* Forked children read it. Without the last flag, the runtime would take it for a library's pool
  * and keep it from them. */
@@ -26,138 +44,195 @@ static void *map(int protection, int flags, int file)
     return address == MAP_FAILED ? NULL : address;
 }
 
-/* In this order, the pointer is good in a child forked at any moment. */
-static void replace_followed(struct pta_board *board, const struct pta_metrics *metrics)
+void pta_board_close_file(struct pta_board *board)
 {
-    const struct pta_metrics *old = board->birth->counters;
-    board->birth->counters = metrics;
-    atomic_thread_fence(memory_order_seq_cst);
-    if (old)
+    if (board->file >= 0)
+        close(board->file);
+    board->file = -1;
+}
+
+/* In this order, the pointer is good in a child forked at any moment. */
+static void replace_followed(struct pta_board *board, const struct pta_sheet *sheet, int file)
+{
+    const struct pta_sheet *old = atomic_exchange(&board->birth->counters, sheet);
+    if (old && old != board->own)
         munmap((void *)old, SIZE);
+    pta_board_close_file(board);
+    board->file = file;
 }
 
 /* The only writable mapping that the file will ever have. No child inherits it. */
-static struct pta_metrics *create_sealed(int *file, const struct pta_metrics **read_only)
+static struct pta_sheet *create_sealed(int *file, const struct pta_sheet **read_only)
 {
-    struct pta_metrics *metrics = NULL;
-    *file = memfd_create("ptagent-metrics", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    struct pta_sheet *sheet = NULL;
+    *file = memfd_create(FILE_NAME, MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (*file >= 0 && ftruncate(*file, SIZE) == 0 &&
-        (metrics = map(PROT_READ | PROT_WRITE, MAP_SHARED, *file)) &&
-        madvise(metrics, SIZE, MADV_DONTFORK) == 0 && fcntl(*file, F_ADD_SEALS, SEALS) == 0 &&
+        (sheet = map(PROT_READ | PROT_WRITE, MAP_SHARED, *file)) &&
+        madvise(sheet, SIZE, MADV_DONTFORK) == 0 && fcntl(*file, F_ADD_SEALS, SEALS) == 0 &&
         (*read_only = map(PROT_READ, MAP_SHARED, *file)))
-        return metrics;
-    if (metrics)
-        munmap(metrics, SIZE);
+        return sheet;
+    if (sheet)
+        munmap(sheet, SIZE);
     if (*file >= 0)
         close(*file);
     *file = -1;
     return NULL;
 }
 
-static void set_metrics(struct pta_board *board, struct pta_metrics *metrics)
+static void set_own(struct pta_board *board, struct pta_sheet *sheet)
 {
     pthread_mutex_lock(&board->lock);
-    board->metrics = metrics;
+    board->own = sheet;
     pthread_mutex_unlock(&board->lock);
 }
 
-int pta_board_open(struct pta_board *board)
+bool pta_board_is_in_doubt(const struct pta_board *board)
 {
-    const struct pta_metrics *followed = NULL;
-    struct pta_metrics *metrics = create_sealed(&board->file, &followed);
+    const struct pta_sheet *followed = board->birth->counters;
+    return !followed || followed->exposure == WITHHELD;
+}
+
+int pta_board_open(struct pta_board *board, bool withhold)
+{
+    const struct pta_sheet *earlier = board->birth->counters, *followed = NULL;
+    int file;
+    struct pta_sheet *sheet = create_sealed(&file, &followed);
     /* A limit on file sizes forbids memory files too. */
-    if (!metrics)
-        followed = metrics = map(PROT_READ | PROT_WRITE, INHERITED_MEMORY, -1);
-    if (!metrics)
+    if (!sheet)
+        followed = sheet = map(PROT_READ | PROT_WRITE, INHERITED_MEMORY, -1);
+    if (!sheet)
         return -ENOMEM;
-    board->began_empty = !board->birth->counters;
-    if (board->birth->counters) {
-        memcpy(metrics, board->birth->counters, SIZE);
-        pta_metrics_adopt(metrics);
+    if (earlier) {
+        memcpy(sheet, earlier, SIZE);
+        pta_metrics_adopt(&sheet->metrics);
+    } else {
+        sheet->first_tsc = pta_now_tsc();
     }
-    replace_followed(board, followed);
-    set_metrics(board, metrics);
+    if (pta_board_is_in_doubt(board))
+        sheet->exposure = withhold ? WITHHELD : UNSEEN;
+    replace_followed(board, followed, file);
+    set_own(board, sheet);
     return 0;
+}
+
+void pta_board_release(struct pta_board *board)
+{
+    atomic_compare_exchange_strong(&board->own->exposure, &(uint32_t){ WITHHELD }, UNSEEN);
+}
+
+bool pta_board_is_withheld(struct pta_board *board)
+{
+    pthread_mutex_lock(&board->lock);
+    bool is_withheld = board->own && board->own->exposure == WITHHELD;
+    pthread_mutex_unlock(&board->lock);
+    return is_withheld;
 }
 
 void pta_board_close(struct pta_board *board)
 {
-    struct pta_metrics *metrics = board->metrics;
-    set_metrics(board, NULL);
-    if (board->file < 0)
-        return;
-    munmap(metrics, SIZE);
-    close(board->file);
-    board->file = -1;
+    struct pta_sheet *own = board->own;
+    set_own(board, NULL);
+    if (own && own != board->birth->counters)
+        munmap(own, SIZE);
+}
+
+static struct pta_board_mark mark_of(const struct pta_sheet *sheet)
+{
+    return sheet ? (struct pta_board_mark){ sheet->first_tsc, sheet->cpu_ns }
+                 : (struct pta_board_mark){ 0 };
+}
+
+struct pta_board_mark pta_board_mark(const struct pta_board *board)
+{
+    return mark_of(board->birth->counters);
+}
+
+/* Once clients have seen counters start again, going back to the old would count those twice. */
+static bool yields(const struct pta_sheet *sheet, struct pta_board_mark mark)
+{
+    if (mark.first_tsc == sheet->first_tsc)
+        return mark.cpu_ns > sheet->cpu_ns;
+    return mark.first_tsc && mark.first_tsc < sheet->first_tsc && sheet->exposure != SHOWN;
+}
+
+bool pta_board_yields_to(const struct pta_board *board, struct pta_board_mark mark)
+{
+    return yields(board->birth->counters, mark);
 }
 
 /* A mapping of any other file could raise SIGBUS. No file of huge pages has this size. */
-static bool is_safe_to_map(int file)
+uid_t pta_board_author(int file)
 {
     struct stat status;
     int seals = fcntl(file, F_GET_SEALS);
-    return seals >= 0 && (seals & SEALS) == SEALS && fstat(file, &status) == 0 &&
-           status.st_size == SIZE;
+    bool is_sheet = seals >= 0 && (seals & SEALS) == SEALS && fstat(file, &status) == 0 &&
+                    status.st_size == SIZE;
+    return is_sheet ? status.st_uid : (uid_t)-1;
 }
 
-uint64_t pta_board_counted(const struct pta_board *board)
+bool pta_board_follow(struct pta_board *board, int *file, enum pta_board_source source)
 {
-    return board->birth->counters ? board->birth->counters->totals[PTA_TOTAL_CPU_NS] : 0;
-}
-
-static bool follow(struct pta_board *board, struct pta_metrics *metrics, uint64_t at_least)
-{
-    bool is_enough = metrics->totals[PTA_TOTAL_CPU_NS] >= at_least;
-    if (is_enough)
-        replace_followed(board, metrics);
-    else
-        munmap(metrics, SIZE);
-    return is_enough;
-}
-
-bool pta_board_follow(struct pta_board *board, int file, bool only_forward)
-{
-    uint64_t counted = only_forward ? pta_board_counted(board) : 0;
-    struct pta_metrics *metrics = is_safe_to_map(file) ? map(PROT_READ, MAP_SHARED, file) : NULL;
-    return !metrics || follow(board, metrics, counted);
-}
-
-bool pta_board_follow_copy(struct pta_board *board, struct pta_reader metrics)
-{
-    if (board->file < 0 || metrics.end - metrics.at != SIZE)
+    struct pta_sheet *sheet =
+        pta_board_author(*file) == (uid_t)-1 ? NULL : map(PROT_READ, MAP_SHARED, *file);
+    if (!sheet)
         return false;
-    struct pta_metrics *copy = map(PROT_READ | PROT_WRITE, INHERITED_MEMORY, -1);
-    return copy && follow(board, memcpy(copy, metrics.at, SIZE), pta_board_counted(board) + 1);
+    if ((source == PTA_FROM_PREDECESSOR && yields(sheet, pta_board_mark(board))) ||
+        (source == PTA_FROM_SURVIVOR && !pta_board_yields_to(board, mark_of(sheet)))) {
+        munmap(sheet, SIZE);
+        return false;
+    }
+    replace_followed(board, sheet, *file);
+    *file = -1;
+    return true;
+}
+
+int pta_board_is_followed_by(pid_t pid)
+{
+    char path[32], line[256];
+    snprintf(path, sizeof path, "/proc/%d/maps", pid);
+    FILE *maps = fopen(path, "re");
+    /* The list is empty if the main thread has left. */
+    int result = -ENODATA;
+    while (maps && result <= 0 && fgets(line, sizeof line, maps))
+        result = strstr(line, "/memfd:" FILE_NAME) != NULL;
+    if (maps)
+        fclose(maps);
+    return result;
 }
 
 void pta_board_unfollow(struct pta_board *board)
 {
-    replace_followed(board, NULL);
+    replace_followed(board, NULL, -1);
 }
 
 bool pta_board_absorb(struct pta_board *board, const struct pta_report *report,
                       const struct pta_readings *readings, struct pta_gauge_share *share)
 {
     pthread_mutex_lock(&board->lock);
-    bool is_open = board->metrics;
-    if (is_open)
-        pta_metrics_absorb(board->metrics, report, readings, share);
+    struct pta_sheet *own = board->own;
+    if (own) {
+        pta_metrics_absorb(&own->metrics, report, readings, share);
+        own->cpu_ns = own->metrics.totals[PTA_TOTAL_CPU_NS];
+    }
     pthread_mutex_unlock(&board->lock);
-    return is_open;
+    return own;
 }
 
 void pta_board_forget(struct pta_board *board, struct pta_gauge_share *share)
 {
     pthread_mutex_lock(&board->lock);
-    if (board->metrics)
-        pta_metrics_forget(board->metrics, share);
+    if (board->own)
+        pta_metrics_forget(&board->own->metrics, share);
     pthread_mutex_unlock(&board->lock);
 }
 
-void pta_board_use(struct pta_board *board,
-                   void (*use)(const struct pta_metrics *metrics, void *context), void *context)
+void pta_board_show(struct pta_board *board,
+                    void (*use)(const struct pta_metrics *metrics, void *context), void *context)
 {
     pthread_mutex_lock(&board->lock);
-    use(board->metrics, context);
+    if (board->own->exposure != WITHHELD) {
+        board->own->exposure = SHOWN;
+        use(&board->own->metrics, context);
+    }
     pthread_mutex_unlock(&board->lock);
 }

@@ -2,34 +2,50 @@
  * children map but can't write, so whoever serves next carries on from the last value that any
  * client saw, even after SIGKILL.
  *
- * Threads: absorb, forget and use, any; the rest, whichever holds the process's place. */
+ * Threads: absorb, forget, show and is_withheld, any; the rest, whichever holds the process's
+ * place. */
 #pragma once
 
 #include <pthread.h>
 
-#include "agent/family/birth.h"
+#include "agent/family/protocol.h"
 #include "exporters/prometheus/metrics.h"
 
 struct pta_board {
     struct pta_birth *birth;
     pthread_mutex_t lock;
-    struct pta_metrics *metrics; /* NULL unless this process serves */
-    bool began_empty;
-    int file; /* -1 likewise, or if the system gives no such file */
+    struct pta_sheet *own; /* NULL unless this process serves */
+    int file;              /* of the followed metrics; -1 if only a mapping is left, or nothing */
 };
 
 void pta_board_init(struct pta_board *board, struct pta_birth *birth);
-/* Starts keeping the metrics, from those last followed. */
-int pta_board_open(struct pta_board *board);
+/* Whether there may be earlier metrics than the followed ones, which clients have seen. */
+bool pta_board_is_in_doubt(const struct pta_board *board);
+/* Starts keeping the metrics, from those last followed. Withheld ones are shown to no client until
+ * they are released. */
+int pta_board_open(struct pta_board *board, bool withhold);
+void pta_board_release(struct pta_board *board);
+bool pta_board_is_withheld(struct pta_board *board);
 void pta_board_close(struct pta_board *board);
 
-/* Follows a server's file from now on. With `only_forward`, false and no change if it has counted
- * less. */
-bool pta_board_follow(struct pta_board *board, int file, bool only_forward);
-/* Follows a copy of `metrics` if they have counted more; they are checked when they are opened. */
-bool pta_board_follow_copy(struct pta_board *board, struct pta_reader metrics);
-/* How far the followed metrics have counted; it only grows. */
-uint64_t pta_board_counted(const struct pta_board *board);
+struct pta_board_mark pta_board_mark(const struct pta_board *board);
+/* For a server: whether the family should carry on from those metrics in place of its own. */
+bool pta_board_yields_to(const struct pta_board *board, struct pta_board_mark mark);
+
+enum pta_board_source {
+    PTA_FROM_SERVER,      /* always followed */
+    PTA_FROM_PREDECESSOR, /* followed unless it yields to what this process has */
+    PTA_FROM_SURVIVOR,    /* followed if this server yields to it */
+};
+
+/* Follows the metrics in *file from now on, and takes that over; or returns false. */
+bool pta_board_follow(struct pta_board *board, int *file, enum pta_board_source source);
+/* The user whose server wrote those metrics, by the kernel's word; -1 for any other file. */
+uid_t pta_board_author(int file);
+/* Whether a process has a server's metrics mapped; negative if /proc won't say. */
+int pta_board_is_followed_by(pid_t pid);
+/* For the end of a run: keeps only the mapping. */
+void pta_board_close_file(struct pta_board *board);
 /* Unmaps what was followed. */
 void pta_board_unfollow(struct pta_board *board);
 
@@ -37,5 +53,6 @@ void pta_board_unfollow(struct pta_board *board);
 bool pta_board_absorb(struct pta_board *board, const struct pta_report *report,
                       const struct pta_readings *readings, struct pta_gauge_share *share);
 void pta_board_forget(struct pta_board *board, struct pta_gauge_share *share);
-void pta_board_use(struct pta_board *board,
-                   void (*use)(const struct pta_metrics *metrics, void *context), void *context);
+/* Calls `use`, unless the metrics are withheld. */
+void pta_board_show(struct pta_board *board,
+                    void (*use)(const struct pta_metrics *metrics, void *context), void *context);

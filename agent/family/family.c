@@ -2,12 +2,12 @@
 #include "agent/family/family.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "agent/core/agent.h"
+#include "agent/core/bell.h"
 #include "agent/family/door.h"
 #include "agent/family/hub.h"
 #include "decode/base/now.h"
@@ -17,7 +17,6 @@
 #define LONGEST_RETRY_NS (30 * PTA_SECOND)
 /* Survivors of a server have its counters, so they get the first chance to serve. */
 #define NEWCOMER_NS (20 * PTA_MILLISECOND)
-#define RETURNING_NS (250 * PTA_MILLISECOND)
 /* A master outlives its workers, and its agent starts at about the same time as theirs. */
 #define WORKER_NS (300 * PTA_MILLISECOND)
 
@@ -78,14 +77,19 @@ static void *hold_place(void *argument)
             give_up_place(family, true);
             note_user(family);
         }
+        uint32_t flush = family->flush;
+        bool is_flushing = flush != family->link->flushed && family->role >= PTA_MEMBER;
+        int timeout_ms = is_flushing ? 0 : -1;
         if (family->role == PTA_SERVER)
-            pta_hub_turn(family, -1);
+            pta_hub_turn(family, timeout_ms);
         else if (family->role == PTA_MEMBER)
-            pta_follow(family, -1);
+            pta_follow(family, timeout_ms);
         else if (family->role == PTA_JOINING)
             pta_await_welcome(family, UINT64_MAX);
         else
             seek_patiently(family);
+        if (is_flushing)
+            pta_bell_set(&family->link->flushed, flush);
     }
     return NULL;
 }
@@ -118,23 +122,12 @@ static bool gives_up(struct pta_family *family, int result, struct pta_error *er
     return true;
 }
 
-/* It ran before its last exec and has children, which may hold the counters that it served. */
-static bool may_have_served(const struct pta_link *link)
-{
-    char name[32], children[16];
-    snprintf(name, sizeof name, "%d/children", getpid());
-    return !link->attached && link->cpu_at_start_ns > NEWCOMER_NS &&
-           pta_sysfs_text("/proc/self/task", name, children, sizeof children) && children[0];
-}
-
 /* How long it leaves serving to others. */
 static uint64_t deference_ns(const struct pta_family *family)
 {
     const struct pta_birth *birth = &family->link->birth;
-    if (birth->counters)
+    if (birth->counters || family->kin.top.pid == getpid())
         return 0;
-    if (family->kin.top.pid == getpid())
-        return may_have_served(family->link) ? RETURNING_NS : 0;
     return birth->first.pid != getpid() && pta_kin_root_lives(&family->kin) ? WORKER_NS
                                                                             : NEWCOMER_NS;
 }
@@ -145,6 +138,7 @@ int pta_family_start(struct pta_family *family, struct pta_error *error)
     if (result < 0)
         return result;
     family->is_stopping = false;
+    family->flush = family->link->flushed;
     family->claim_after_ns = pta_now_ns() + deference_ns(family);
     result = pta_seek(family, pta_now_ns() + PTA_SECOND / 2, error);
     if (result < 0 && gives_up(family, result, error))
@@ -154,6 +148,12 @@ int pta_family_start(struct pta_family *family, struct pta_error *error)
         return 0;
     family->has_thread = false;
     return pta_fail(error, EAGAIN, "raise the limit on threads", "can't start the agent's threads");
+}
+
+void pta_family_flush(struct pta_family *family, uint32_t number)
+{
+    family->flush = number;
+    pta_mail_wake(&family->mail);
 }
 
 void pta_family_stop(struct pta_family *family, enum pta_stop why, const struct pta_report *total,
@@ -175,6 +175,7 @@ void pta_family_stop(struct pta_family *family, enum pta_stop why, const struct 
     bool was_server = family->role == PTA_SERVER;
     give_up_place(family, !is_ending);
     pta_questions_free(family);
+    pta_board_close_file(&family->board);
     pta_archive_close(&family->archive, !is_ending && (was_server || family->archive.stowed.size));
     if (family->mail.wake >= 0)
         close(family->mail.wake);

@@ -17,6 +17,9 @@ int pta_family_start(struct pta_family *family, struct pta_error *error);
 /* What this process did since the last call: about once a second, and not while it is idle. */
 void pta_family_publish(struct pta_family *family, const struct pta_report *delta,
                         const struct pta_readings *readings);
+/* Passes on what was published, as far as that goes without waiting, and then sets the link's
+ * `flushed` to `number`. */
+void pta_family_flush(struct pta_family *family, uint32_t number);
 /* Joins the HTTP thread and closes every descriptor, calling `cancel_jobs` on the way. After a
  * pause, pta_family_start carries on. `total` is all that this process has recorded, to hand over
  * when it is ending. */

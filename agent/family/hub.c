@@ -13,7 +13,7 @@
 #define MAX_UNKNOWN 64 /* connections of other users that have yet to say hello */
 #define MAX_UNSENT (256 * PTA_KIB)
 #define TURN 64 /* messages or connections, before others get their turn */
-#define QUESTION_TICK_MS 50
+#define TICK_MS 50
 #define HEIR_START_NS PTA_SECOND
 
 static const struct pta_metric processes = {
@@ -117,6 +117,8 @@ static void accept_some(struct pta_hub *hub)
         hub->members.items[hub->members.count++] = member;
         pta_channel_open(&member->channel, fd);
         member->peer = pta_peer(fd);
+        member->channel.takes_files =
+            pta_survivors_include(&hub->family->survivors, member->peer.pid);
         attend(hub, member, TURN);
     }
     limit_unknown(hub);
@@ -209,13 +211,12 @@ static int make_hub(struct pta_family *family, int door, struct pta_error *error
         return pta_fail_memory(error);
     *hub =
         (struct pta_hub){ .family = family, .door = door, .events = epoll_create1(EPOLL_CLOEXEC) };
-    hub->opened_ns = pta_now_ns();
     family->share = (struct pta_gauge_share){ 0 };
     int result = 0;
     if (!watch(hub, EPOLL_CTL_ADD, door, EPOLLIN | EPOLLET, hub) ||
         !watch(hub, EPOLL_CTL_ADD, family->mail.wake, EPOLLIN, NULL))
         result = pta_fail(error, EMFILE, "raise ulimit -n", "no descriptor is left for the agent");
-    else if (pta_board_open(&family->board) < 0)
+    else if (pta_board_open(&family->board, family->survivors.count) < 0)
         result = pta_fail_memory(error);
     if (result < 0)
         free_hub(family);
@@ -264,8 +265,10 @@ void pta_hub_turn(struct pta_family *family, int timeout_ms)
 {
     struct pta_hub *hub = family->hub;
     struct epoll_event events[TURN];
-    if (hub->questions && (timeout_ms < 0 || timeout_ms > QUESTION_TICK_MS))
-        timeout_ms = QUESTION_TICK_MS;
+    if (!pta_survivors_remain(&family->survivors))
+        pta_board_release(&family->board);
+    if ((hub->questions || family->survivors.count) && (timeout_ms < 0 || timeout_ms > TICK_MS))
+        timeout_ms = TICK_MS;
     int count = epoll_wait(hub->events, events, TURN, timeout_ms);
     for (int i = 0; i < count; i++) {
         if (events[i].data.ptr == hub)

@@ -20,9 +20,8 @@ struct pta_hub {
     PTA_ARRAY(struct pta_member *) members; /* the oldest first; also those not yet welcomed */
     struct pta_question *questions;
     struct pta_member *heir; /* the one that it steps down for */
-    uint64_t opened_ns;
-    bool must_reopen;   /* from counters that a member brought */
-    bool has_sent_away; /* a process that will serve next, to write the output again */
+    bool must_reopen;        /* from counters that a member brought */
+    bool has_sent_away;      /* a process that will serve next, to write the output again */
     bool is_closing;
     size_t counted; /* processes, as the metrics have it */
     struct pta_gauge_share share;

@@ -7,8 +7,6 @@
 #include "agent/family/wire.h"
 #include "decode/base/now.h"
 
-#define LATE_COUNTERS_NS (5 * PTA_SECOND)
-
 /* It may be between two servers, or paused. After an exec the process has another number. */
 static bool may_return(const struct pta_record *record, const void *context)
 {
@@ -107,11 +105,6 @@ bool pta_take_in(struct pta_hub *hub, struct pta_member *member, const struct pt
     case PTA_LAST_RECORDING:
         if (hub->family->link->settings.output[0])
             archive(hub, member, message, &(struct pta_report){ 0 });
-        break;
-    case PTA_COUNTERS:
-        /* After an exec, the root may be quicker to serve again than its workers to take over. */
-        if (hub->family->board.began_empty && pta_now_ns() < hub->opened_ns + LATE_COUNTERS_NS)
-            hub->must_reopen |= pta_board_follow_copy(&hub->family->board, message->body);
         break;
     case PTA_FAREWELL:
         return !member || take_farewell(hub, member);

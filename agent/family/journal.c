@@ -1,6 +1,5 @@
 #include "agent/family/journal.h"
 
-#include <glob.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
@@ -83,28 +82,16 @@ void pta_load_archive(struct pta_family *family, bool create)
     pta_set_lineage(family, archive->lineage);
 }
 
-static bool add_children(struct pta_family *family, const char *list)
-{
-    struct pta_buffer text = { 0 };
-    bool found = false;
-    char *at = pta_buffer_read_file(&text, list, PTA_MIB) == 0 ? text.bytes : NULL;
-    for (long pid; at && (pid = strtol(at, &at, 10)) > 0;) {
-        if (!family->archive.lineage)
-            pta_load_archive(family, true);
-        found |= add_process(family, (pid_t)pid);
-    }
-    pta_buffer_free(&text);
-    return found;
-}
-
 bool pta_journal_bequeath(struct pta_family *family)
 {
     bool found = false;
-    glob_t lists = { 0 };
-    glob("/proc/self/task/*/children", GLOB_NOSORT, NULL, &lists);
-    for (size_t i = 0; i < lists.gl_pathc; i++)
-        found |= add_children(family, lists.gl_pathv[i]);
-    globfree(&lists);
+    pta_pids children = { 0 };
+    pta_add_children(getpid(), &children);
+    if (children.count && !family->archive.lineage)
+        pta_load_archive(family, true);
+    pta_array_each (child, &children)
+        found |= add_process(family, *child);
+    pta_array_free(&children);
     pta_array_each (entry, &family->hub->members)
         found |= pta_is_member(*entry) && add_process(family, (*entry)->peer.pid);
     pta_journal_note_left(family, getpid());

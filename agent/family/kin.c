@@ -1,6 +1,7 @@
 #include "agent/family/kin.h"
 
 #include <dirent.h>
+#include <glob.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -25,8 +26,24 @@ static uint64_t scope_of(const struct pta_listen_address *setting)
     return crc32(setting->is_default, (const unsigned char *)url, (unsigned)strlen(url));
 }
 
-/* Thread names are open to every user, and survive a rewritten environment. */
-static bool has_agent_thread(pid_t pid)
+void pta_add_children(pid_t pid, pta_pids *pids)
+{
+    char pattern[48];
+    glob_t lists = { 0 };
+    snprintf(pattern, sizeof pattern, "/proc/%d/task/*/children", pid);
+    glob(pattern, GLOB_NOSORT, NULL, &lists);
+    for (size_t i = 0; i < lists.gl_pathc; i++) {
+        struct pta_buffer text = { 0 };
+        char *at = pta_buffer_read_file(&text, lists.gl_pathv[i], PTA_MIB) == 0 ? text.bytes : NULL;
+        for (pid_t child, *added;
+             at && (child = (pid_t)strtol(at, &at, 10)) > 0 && (added = pta_array_push(pids));)
+            *added = child;
+        pta_buffer_free(&text);
+    }
+    globfree(&lists);
+}
+
+bool pta_has_agent_thread(pid_t pid)
 {
     char folder[32], file[NAME_MAX + 8], name[32];
     snprintf(folder, sizeof folder, "/proc/%d/task", pid);
@@ -48,7 +65,8 @@ static bool has_same_agent(pid_t pid, const struct pta_listen_address *setting)
     enum pta_preloading found = pta_process_preloading(pid, setting);
     for (int i = 0; i < EXEC_MS && found == PTA_NO_ENVIRONMENT && poll(NULL, 0, 1) == 0; i++)
         found = pta_process_preloading(pid, setting);
-    return found == PTA_PRELOADED_ALIKE || (found <= PTA_NOT_PRELOADED && has_agent_thread(pid));
+    return found == PTA_PRELOADED_ALIKE ||
+           (found <= PTA_NOT_PRELOADED && pta_has_agent_thread(pid));
 }
 
 static bool find_parent(const struct pta_process_facts *child, struct pta_process_facts *parent)

@@ -2,6 +2,9 @@
 #pragma once
 
 #include "agent/family/protocol.h"
+#include "decode/base/array.h"
+
+typedef PTA_ARRAY(pid_t) pta_pids;
 
 struct pta_kin {
     uint64_t scope;               /* the listen setting and the PID namespace */
@@ -21,6 +24,9 @@ bool pta_kin_root_lives(const struct pta_kin *kin);
 /* The process group of a root that has ended, if this process is still in it; otherwise 0. */
 pid_t pta_kin_orphan_group(const struct pta_kin *kin);
 
+void pta_add_children(pid_t pid, pta_pids *pids);
+/* Thread names are open to every user, and survive a rewritten environment. */
+bool pta_has_agent_thread(pid_t pid);
 /* The real user of a process, if /proc tells. */
 uid_t pta_user_of(pid_t pid, uid_t otherwise);
 /* Whether this process may hand its data to `user`: root, itself, or the founder. */

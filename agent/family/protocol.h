@@ -7,11 +7,11 @@
 #include "decode/model/query.h"
 
 /* Part of every socket's name, so versions that differ never meet. */
-#define PTA_PROTOCOL "ptagent1"
+#define PTA_PROTOCOL "ptagent2"
 
 enum pta_message_type {
     /* The first message on a connection, and the replies to it. */
-    PTA_HELLO = 1, /* struct pta_hello */
+    PTA_HELLO = 1, /* struct pta_hello, with the counters' file if it has that */
     PTA_WELCOME,   /* struct pta_welcome, with the counters' file and perhaps the archive's */
     PTA_REFUSED,   /* a stranger */
     PTA_FULL,      /* no descriptor to spare */
@@ -26,7 +26,6 @@ enum pta_message_type {
     PTA_LAST_RECORDING, /* likewise: its perf.data */
     PTA_RELATIVE,       /* only in the archive: see journal.h */
     PTA_READINGS,
-    PTA_COUNTERS, /* struct pta_metrics: an earlier server's, for one that began without them */
     PTA_FAREWELL, /* with an output file; returned unless the server is ending too */
 
     /* From the server. Each but the first begins with a struct pta_request. */
@@ -48,14 +47,26 @@ enum pta_message_type {
     PTA_FAILED, /* struct pta_error */
 };
 
+/* Which metrics a process follows; zero for none. */
+struct pta_board_mark {
+    uint64_t first_tsc; /* when they started from zero */
+    uint64_t cpu_ns;    /* how far they have counted */
+};
+
+enum pta_intent {
+    PTA_TO_JOIN,
+    PTA_TO_LEAD,  /* asks the server to step down */
+    PTA_TO_WATCH, /* wants only the counters, in case it is the next to serve */
+};
+
 struct pta_hello {
     uint64_t family, member;
-    uint64_t counted;          /* see pta_board_counted; a server that is behind this steps down */
-    struct pta_family_key key; /* zero for a server that the sender doesn't trust */
-    int32_t top;               /* its topmost ancestor with the agent, or itself */
+    struct pta_board_mark counted; /* a server that yields to this steps down */
+    struct pta_family_key key;     /* zero for a server that the sender doesn't trust */
+    int32_t top;                   /* its topmost ancestor with the agent, or itself */
     int32_t lost_parent;  /* if that one is an orphan, the parent it had or was given; else 0 */
     int32_t orphan_group; /* see pta_kin_orphan_group */
-    uint32_t wants_lead;  /* asks the server to step down */
+    uint32_t intent;      /* enum pta_intent */
     uint32_t is_new;      /* has never been welcomed */
     uint32_t source;
     char program[64];

@@ -29,14 +29,15 @@ static void submit(struct pta_backend *backend, struct pta_job *job)
 
 static bool is_recording(struct pta_backend *backend)
 {
-    return family_of(backend)->local->is_recording(family_of(backend)->local);
+    struct pta_family *family = family_of(backend);
+    return family->local->is_recording(family->local) && !pta_board_is_withheld(&family->board);
 }
 
 static void with_metrics(struct pta_backend *backend,
                          void (*use)(const struct pta_metrics *metrics, void *context),
                          void *context)
 {
-    pta_board_use(&family_of(backend)->board, use, context);
+    pta_board_show(&family_of(backend)->board, use, context);
 }
 
 static uint64_t refresh(struct pta_backend *backend, const struct pta_query *query,

@@ -26,6 +26,7 @@ enum {
 
 struct search {
     struct pta_family *family;
+    uint64_t since_ns; /* when it might first have served */
     unsigned attempt;
     bool is_late; /* a taken address is now a stranger's */
     bool was_given_lead;
@@ -87,12 +88,6 @@ static void inherit(struct pta_family *family, const struct pta_welcome *welcome
 {
     struct pta_birth *birth = &family->link->birth;
     int *files = family->uplink.files;
-    struct pta_buffer out = { 0 };
-    if (!pta_board_follow(&family->board, files[0], true) && !welcome->stepped_down) {
-        pta_message_add(&out, PTA_COUNTERS, 0, birth->counters, sizeof *birth->counters);
-        pta_mail_post(&family->mail, &out, SIZE_MAX);
-        pta_board_follow(&family->board, files[0], false);
-    }
     if (!welcome->stepped_down || (family->archive.file < 0 && !family->archive.stowed.size)) {
         pta_archive_hold(&family->archive, files[1]);
         files[1] = -1;
@@ -112,11 +107,17 @@ static int read_reply(struct pta_family *family, const struct pta_message *reply
     struct pta_welcome welcome;
     if (reply->type == PTA_FULL && is_trusted)
         return -EBUSY;
-    if (reply->type != PTA_WELCOME || !pta_message_copy(reply, &welcome, sizeof welcome) ||
-        (!is_trusted && !welcome.stepped_down))
+    if (reply->type != PTA_WELCOME || !pta_message_copy(reply, &welcome, sizeof welcome))
         return NOT_HERE;
-    if (is_trusted || pta_keys_match(&welcome.key, &family->link->birth.key) ||
-        pta_kin_is_proven(&family->kin, server.pid, NULL, NULL))
+    bool is_kin = is_trusted || pta_keys_match(&welcome.key, &family->link->birth.key) ||
+                  pta_kin_is_proven(&family->kin, server.pid, NULL, NULL);
+    bool joins = is_trusted && !welcome.stepped_down;
+    if (is_kin)
+        pta_board_follow(&family->board, &family->uplink.files[0],
+                         joins ? PTA_FROM_SERVER : PTA_FROM_PREDECESSOR);
+    if (!joins && !welcome.stepped_down)
+        return NOT_HERE;
+    if (is_kin)
         inherit(family, &welcome, is_trusted);
     if (welcome.stepped_down)
         return STEPPED_DOWN;
@@ -140,7 +141,20 @@ int pta_await_welcome(struct pta_family *family, uint64_t deadline_ns)
     return result;
 }
 
-/* Takes over `fd`. A server that isn't trusted is only asked to step down. */
+static bool may_lead(const struct pta_family *family)
+{
+    return (family->kin.user == 0 || family->kin.user == family->kin.founder) &&
+           !family->could_not_lead && (!family->is_leaving || family->wants_lead);
+}
+
+static enum pta_intent intent_towards(const struct pta_family *family, bool is_trusted)
+{
+    if (is_trusted)
+        return family->wants_lead ? PTA_TO_LEAD : PTA_TO_JOIN;
+    return may_lead(family) ? PTA_TO_LEAD : PTA_TO_WATCH;
+}
+
+/* Takes over `fd`. */
 static int greet(struct pta_family *family, int fd, bool is_trusted, uint64_t deadline_ns)
 {
     const struct pta_birth *birth = &family->link->birth;
@@ -149,19 +163,21 @@ static int greet(struct pta_family *family, int fd, bool is_trusted, uint64_t de
     memset(&hello, 0, sizeof hello);
     hello.family = birth->family_id;
     hello.member = is_trusted ? family->self : pta_random_id();
-    hello.counted = family->could_not_lead ? 0 : pta_board_counted(&family->board);
+    if (!family->could_not_lead)
+        hello.counted = pta_board_mark(&family->board);
     hello.key = is_trusted ? birth->key : (struct pta_family_key){ 0 };
     hello.top = kin->top.pid;
     hello.lost_parent = kin->is_orphan ? kin->top.parent : 0;
     hello.orphan_group = pta_kin_orphan_group(kin);
-    hello.wants_lead = !is_trusted || family->wants_lead;
+    hello.intent = intent_towards(family, is_trusted);
     hello.is_new = !family->was_placed;
     hello.source = family->source;
     memcpy(hello.program, family->program, sizeof hello.program);
     pta_channel_open(&family->uplink, fd);
     family->uplink.takes_files = true;
     family->role = PTA_JOINING;
-    pta_send_first(fd, PTA_HELLO, &hello, sizeof hello, NULL);
+    const int files[] = { is_trusted ? family->board.file : -1, -1 };
+    pta_send_first(fd, PTA_HELLO, &hello, sizeof hello, files);
     return pta_await_welcome(family, deadline_ns);
 }
 
@@ -183,10 +199,8 @@ static int visit_trusted(struct pta_family *family, int fd, bool is_own, uint64_
 static int visit_untrusted(struct pta_family *family, int fd, bool is_own, uint64_t deadline_ns)
 {
     bool is_proven = pta_kin_is_proven(&family->kin, pta_peer(fd).pid, NULL, NULL);
-    bool may_lead = (family->kin.user == 0 || family->kin.user == family->kin.founder) &&
-                    !family->could_not_lead && (!family->is_leaving || family->wants_lead);
     family->has_estranged_kin |= is_proven;
-    if (!may_lead || !(is_own || is_proven)) {
+    if (may_lead(family) ? !is_own && !is_proven : !is_proven || family->is_leaving) {
         close(fd);
         return NOT_HERE;
     }
@@ -213,7 +227,7 @@ static int knock(const struct pta_family *family, const struct pta_door *door, b
 
 static bool is_plain_root(const struct pta_family *family)
 {
-    return family->kin.top.pid == getpid() && !family->kin.is_orphan;
+    return family->kin.top.pid == getpid() && !family->kin.is_orphan && !family->survivors.count;
 }
 
 static int visit_all(struct search *search, const pta_doors *doors, bool trusted)
@@ -311,6 +325,21 @@ static int claim(const struct search *search, const pta_doors *visited)
     return result;
 }
 
+static uint64_t grace_ns(const struct pta_family *family)
+{
+    if (family->link->birth.was_served)
+        return HEIR_GRACE_NS;
+    return is_plain_root(family) ? 0 : KIN_GRACE_NS;
+}
+
+static void find_survivors(struct pta_family *family)
+{
+    family->survivors.count = 0;
+    /* An attached agent's relatives may answer at other addresses, and nothing shows that. */
+    if (pta_board_is_in_doubt(&family->board) && !family->is_leaving && !family->link->attached)
+        pta_survivors_find(&family->survivors, &family->kin, &family->link->settings.listen);
+}
+
 static int try_once(struct search *search)
 {
     struct pta_family *family = search->family;
@@ -322,6 +351,8 @@ static int try_once(struct search *search)
     search->was_given_lead |= result == STEPPED_DOWN;
     if (!search->was_given_lead && pta_now_ns() < family->claim_after_ns)
         return -EAGAIN;
+    find_survivors(family);
+    search->is_late = pta_now_ns() >= search->since_ns + grace_ns(family);
     pta_doors doors = { 0 };
     pta_doors_list(0, &doors);
     result = visit_all(search, &doors, true);
@@ -333,19 +364,12 @@ static int try_once(struct search *search)
     return result;
 }
 
-static uint64_t grace_ns(const struct pta_family *family)
-{
-    if (family->link->birth.was_served)
-        return HEIR_GRACE_NS;
-    return is_plain_root(family) ? 0 : KIN_GRACE_NS;
-}
-
 int pta_seek(struct pta_family *family, uint64_t deadline_ns, struct pta_error *error)
 {
-    struct search search = { .family = family, .error = error };
-    uint64_t late_ns = pta_max(pta_now_ns(), family->claim_after_ns) + grace_ns(family);
+    struct search search = { .family = family,
+                             .since_ns = pta_max(pta_now_ns(), family->claim_after_ns),
+                             .error = error };
     for (unsigned round = 0;; round++) {
-        search.is_late = pta_now_ns() >= late_ns;
         int result = try_once(&search);
         if (result != -EAGAIN && (result != -EADDRINUSE || search.is_late)) {
             family->could_not_lead |= result < 0 && search.was_given_lead;

@@ -11,6 +11,7 @@
 #include "agent/family/mail.h"
 #include "agent/family/question.h"
 #include "agent/family/service.h"
+#include "agent/family/survivors.h"
 
 enum pta_role {
     PTA_SEEKING,
@@ -43,6 +44,7 @@ struct pta_family {
     atomic_bool is_stopping;
     struct pta_job restating;
     atomic_bool is_restating;
+    _Atomic uint32_t flush; /* see pta_family_flush */
 
     /* The holder of the place. */
     enum pta_role role;
@@ -51,6 +53,7 @@ struct pta_family {
     struct pta_hub *hub;
     struct pta_service service;
     struct pta_archive archive;
+    struct pta_survivors survivors;
     uint64_t claim_after_ns; /* until then it leaves serving to others */
     bool was_placed;
     bool has_estranged_kin; /* a relative that it can't join may hold the address */

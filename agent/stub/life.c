@@ -12,7 +12,7 @@
 #include "decode/base/now.h"
 
 #define FIRST_WAIT (20 * PTA_MILLISECOND)
-#define EXIT_PATIENCE (200 * PTA_MILLISECOND)
+#define HANDOVER_PATIENCE (200 * PTA_MILLISECOND)
 #define LOADER_PATIENCE PTA_SECOND
 #define PATIENCE (20 * PTA_SECOND)
 /* Besides twice the heap: libraries, stacks, rings, and an arena of the host's malloc. */
@@ -190,6 +190,7 @@ static void *live(void *unused)
 static int start_thread(bool at_once)
 {
     shared->stop = PTA_RUN;
+    shared->flushed = shared->flush;
     shared->resuming_tid = gettid();
     life.at_once = at_once;
     life.phase = CREATED;
@@ -333,6 +334,24 @@ void pta_life_step_aside(const struct pta_error *why)
     unlock(&state);
 }
 
+static uint64_t handover_patience(void)
+{
+    return shared->settings.output[0] ? PATIENCE : HANDOVER_PATIENCE;
+}
+
+void pta_life_flush(void)
+{
+    /* An agent that has not met an earlier request is stuck, and a search of PATH asks often. */
+    uint32_t last = shared->flushed;
+    if (life.phase != RECORDING || !pta_life_is_on() ||
+        !atomic_compare_exchange_strong(&shared->flush, &(uint32_t){ last }, last + 1))
+        return;
+    pta_bell_ring(&shared->bell);
+    uint64_t deadline = pta_now_ns() + handover_patience();
+    while (shared->flushed == last && life.phase == RECORDING && pta_now_ns() < deadline)
+        pta_bell_wait(&shared->flushed, last, pta_min(deadline, pta_now_ns() + HANDOVER_PATIENCE));
+}
+
 void pta_life_exit(void)
 {
     if (!pta_life_is_on() || pta_threads_is_own(gettid()))
@@ -343,7 +362,7 @@ void pta_life_exit(void)
         return; /* it will see `stop` before it does anything */
     int saved = errno;
     pta_bell_ring(&shared->bell);
-    await_phase(ENDED, shared->settings.output[0] ? PATIENCE : EXIT_PATIENCE);
+    await_phase(ENDED, handover_patience());
     errno = saved;
 }
 

@@ -14,6 +14,7 @@ int capset(void *header, const void *data);
 // clang-format off
 #define PTA_EACH_NEXT(X) \
     X(fork) X(daemon) X(forkpty) X(_exit) X(sigaltstack) X(syscall) X(prctl) X(capset) \
+    X(execve) X(execv) X(execvp) X(execvpe) X(fexecve) X(execveat) \
     X(setuid) X(seteuid) X(setreuid) X(setresuid) X(setgid) X(setegid) X(setregid) X(setresgid) \
     X(setgroups) X(initgroups) X(unshare) X(setns) X(chroot)
 // clang-format on

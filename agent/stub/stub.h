@@ -24,7 +24,8 @@ void pta_life_pause(enum pta_stop reason);
 void pta_life_resume(void);
 /* Stops the agent for good, and logs why. */
 void pta_life_step_aside(const struct pta_error *why);
-/* Safe in a signal handler. */
+/* Before an exec, and at the end. Safe in a signal handler. */
+void pta_life_flush(void);
 void pta_life_exit(void);
 void pta_life_detach(void);
 /* In a forked child: forgets the parent's agent, and leaves the state at STARTING. Returns whether

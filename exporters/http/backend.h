@@ -33,7 +33,8 @@ struct pta_backend {
     /* Any thread. */
     void (*submit)(struct pta_backend *backend, struct pta_job *job);
     bool (*is_recording)(struct pta_backend *backend);
-    /* Calls `use` with the current metrics, which don't change meanwhile. */
+    /* Calls `use` with the current metrics, which don't change meanwhile; or not at all, while they
+     * may still be replaced by an earlier server's. */
     void (*with_metrics)(struct pta_backend *backend,
                          void (*use)(const struct pta_metrics *metrics, void *context),
                          void *context);

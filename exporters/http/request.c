@@ -39,20 +39,28 @@ static enum MHD_Result reply_health(struct pta_client *client)
 struct scrape {
     enum pta_metrics_syntax syntax;
     struct pta_buffer text;
+    bool is_written;
 };
 
 static void write_metrics(const struct pta_metrics *metrics, void *context)
 {
     struct scrape *scrape = context;
     pta_metrics_write(metrics, scrape->syntax, &scrape->text);
+    scrape->is_written = true;
 }
 
 static enum MHD_Result reply_metrics(struct pta_client *client)
 {
     unsigned weight = pta_request_weight(client, "Accept", "application/openmetrics-text");
     bool open = weight && weight >= pta_request_weight(client, "Accept", "text/plain");
-    struct scrape scrape = { open ? PTA_OPENMETRICS : PTA_PROMETHEUS_TEXT, { 0 } };
+    struct scrape scrape = { .syntax = open ? PTA_OPENMETRICS : PTA_PROMETHEUS_TEXT };
     client->server->backend->with_metrics(client->server->backend, write_metrics, &scrape);
+    if (!scrape.is_written) {
+        struct pta_error error;
+        pta_fail(&error, EAGAIN, "ask again in a moment",
+                 "the counters have yet to be handed over by another of the program's processes");
+        return pta_reply_error(client, &error);
+    }
     return pta_reply_buffer(client, MHD_HTTP_OK, &scrape.text,
                             open ? "application/openmetrics-text; version=1.0.0; charset=utf-8"
                                  : "text/plain; version=0.0.4; charset=utf-8");

@@ -109,6 +109,15 @@ def pieces(client, query=""):
     return {name[-1]: round(ns / WORK_NS) for name, ns in found.items() if name.startswith("work_")}
 
 
+def scrape(client):
+    """The metrics, or nothing while the address or the counters change hands."""
+    try:
+        return patiently(client.metrics) or {}
+    except AssertionError as refusal:
+        assert "yet to be handed over" in str(refusal)
+        return {}
+
+
 def counters(client):
     """Every series that must never go down, with this moment's work in it."""
     client.get("/functions?limit=1")
@@ -130,26 +139,37 @@ def scraping(client):
     """Scrapes throughout, and checks at the end that no counter ever went down."""
     scrapes, done = [], threading.Event()
 
-    def scrape():
-        while not done.wait(0.05):
-            scrapes.append(patiently(client.metrics))
+    def keep_scraping():
+        while not done.wait(0.02):
+            scrapes.append(scrape(client))
 
-    scrapes.append(client.metrics())
-    thread = threading.Thread(target=scrape)
+    scrapes.append(wait_for(lambda: scrape(client), "the first scrape"))
+    thread = threading.Thread(target=keep_scraping)
     thread.start()
     try:
         yield
     finally:
         done.set()
         thread.join()
-    seen = [only_counters(metrics) for metrics in [*scrapes, client.metrics()] if metrics]
+    scrapes.append(wait_for(lambda: scrape(client), "the last scrape"))
+    seen = [only_counters(metrics) for metrics in scrapes if metrics]
     for before, after in zip(seen, seen[1:]):
         assert_not_lower(before, after)
 
 
+def stat_of(task):
+    return (task / "stat").read_text().rpartition(")")[2].split()
+
+
+def stop(pid):
+    os.kill(pid, signal.SIGSTOP)
+    tasks = Path(f"/proc/{pid}/task")
+    wait_for(lambda: all(stat_of(task)[0] == "T" for task in tasks.iterdir()), f"{pid} to stop")
+
+
 def has_ended(pid):
     try:
-        stat = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+        stat = stat_of(Path(f"/proc/{pid}"))
     except (FileNotFoundError, ProcessLookupError):
         return True
     return stat[0] == "Z" and stat[17] == "1"

@@ -21,11 +21,12 @@ from families import (
     members,
     names,
     own_network,
-    patiently,
     pieces,
     reaper,
+    scrape,
     scraping,
     status,
+    stop,
 )
 from harness import Client, free_port, needs_model, tool, wait_for
 
@@ -126,6 +127,77 @@ def test_a_server_that_execs_rejoins(clan):
         await_members(host, host.pid, worker)
         make_work(host, host.pid)
         assert pieces(host) == {"a": 1, "c": 1}
+
+
+@pytest.fixture
+def ahead_of_its_survivor(clan):
+    """A server that has called exec and serves again, while its only worker is stopped."""
+    host = clan("hold fork say=b hold end hold exec CLAN say=again hold").ready()
+    os.kill(host.pid, signal.SIGUSR2)
+    worker = names(host, 1)["b"]
+    await_members(host, host.pid, worker)
+    make_work(host, worker, worker)
+    before = counters(host)
+    stop(worker)
+    os.kill(host.pid, signal.SIGUSR2)
+    names(host, 1)
+    await_server(host, host.pid)
+    return host, worker, before
+
+
+def test_counters_are_withheld_until_a_survivor_brings_them(ahead_of_its_survivor):
+    host, worker, before = ahead_of_its_survivor
+    assert host.request("/metrics")[0] == host.request("/healthz")[0] == 503
+    os.kill(worker, signal.SIGCONT)
+    assert_not_lower(before, wait_for(lambda: scrape(host), "the counters"))
+    await_members(host, host.pid, worker)
+    assert pieces(host) == {"a": 2}
+
+
+def test_counters_start_again_if_the_survivor_ends(ahead_of_its_survivor):
+    host, worker, _ = ahead_of_its_survivor
+    end(worker, signal.SIGKILL)
+    assert wait_for(lambda: scrape(host), "new counters")["ptagent_cpu_seconds_total"] < 0.3
+
+
+def test_counters_that_have_started_again_never_jump_back(ahead_of_its_survivor):
+    host, worker, _ = ahead_of_its_survivor
+    with scraping(host):
+        os.kill(worker, signal.SIGCONT)
+        await_members(host, host.pid, worker)
+    assert counters(host)["ptagent_cpu_seconds_total"] < 0.3
+
+
+def test_a_child_forked_just_before_an_exec_keeps_the_counters(clan):
+    host = clan("hold fork hold end exec CLAN say=again hold").ready()
+    make_work(host, host.pid)
+    counters(host)
+    with scraping(host):
+        os.kill(host.pid, signal.SIGUSR2)
+        names(host, 1)
+        wait_for(lambda: len(members(host)) == 2, "both")
+
+
+def test_orphans_keep_the_counters_when_the_one_that_serves_execs(clan):
+    host = clan("hold times=2 fork say=b hold exec CLAN say=again hold end hold").ready()
+    os.kill(host.pid, signal.SIGUSR2)
+    workers = [names(host, 1)["b"] for _ in range(2)]
+    await_members(host, host.pid, *workers)
+    make_work(host, host.pid)
+    end(host.pid)
+    host.process.wait()
+    await_members(host, *workers)
+    server = status(host)["server"]
+    other = sum(workers) - server
+    counters(host)
+    with scraping(host):
+        stop(other)
+        os.kill(server, signal.SIGUSR2)
+        names(host, 1)
+        await_server(host, server)
+        scrape(host)
+        os.kill(other, signal.SIGCONT)
+        await_members(host, *workers)
 
 
 def test_a_daemon_keeps_the_address_and_the_counters(clan, reaper):
@@ -249,7 +321,7 @@ def test_a_socket_file_is_replaced_handed_on_and_removed(clan, tmp_path):
 def test_a_stopped_member_holds_nothing_up(trio):
     host, b, c = trio
     counters(host)
-    os.kill(b, signal.SIGSTOP)
+    stop(b)
     wait_for(lambda: status(host)["unresponsive"] == [b], "the member to fall silent")
     assert members(host) == {host.pid, c}
     assert pieces(host) == {"a": 1, "b": 1, "c": 1}
@@ -265,7 +337,7 @@ def test_members_run_and_end_while_their_server_is_stopped(clan):
     worker = names(host, 1)["b"]
     await_members(host, host.pid, worker)
     await_server(host, host.pid)
-    os.kill(host.pid, signal.SIGSTOP)
+    stop(host.pid)
     os.kill(worker, signal.SIGUSR2)
     names(host, 1)
     wait_for(lambda: has_ended(worker), "the worker to end")
@@ -291,7 +363,7 @@ def switches(pid):
 
 def test_a_hundred_members(clan):
     host = clan("times=100 fork hold end hold")
-    wait_for(lambda: (patiently(host.metrics) or {}).get("ptagent_processes") == 101, "all")
+    wait_for(lambda: scrape(host).get("ptagent_processes") == 101, "all")
     pids = wait_for(lambda: len(found := members(host)) == 101 and found, "all to answer")
     busy = sorted(pids)[50]
     make_work(host, busy)
@@ -300,7 +372,7 @@ def test_a_hundred_members(clan):
     with scraping(host):
         server = status(host)["server"]
         end(server, signal.SIGKILL)
-        wait_for(lambda: host.is_healthy() and host.metrics()["ptagent_processes"] == 100, "all")
+        wait_for(lambda: scrape(host).get("ptagent_processes") == 100, "all")
     assert members(host) == pids - {server} and pieces(host) == {"a": 1}
 
     idle = max(pids - {server, busy, status(host)["server"]})
@@ -363,6 +435,7 @@ def folded_pieces(path):
     [
         "CLAN work=a; CLAN work=b & CLAN work=c & wait",
         "CLAN work=a; CLAN work=b; exec CLAN work=c",
+        "CLAN work=a exec CLAN work=b exec CLAN work=c; :",
         "CLAN work=a & exec CLAN fork work=b end work=c reap",
         "CLAN work=a & CLAN work=b & CLAN work=c &",
         "CLAN work=a; CLAN work=b; env env CLAN work=c &",

@@ -23,10 +23,11 @@ from families import (
     members,
     names,
     own_network,
-    patiently,
     pieces,
+    scrape,
     scraping,
     status,
+    stop,
 )
 from harness import NOBODY, PATIENCE, needs_root, wait_for
 
@@ -49,7 +50,7 @@ def acting_as(user):
 
 def doors():
     sockets = Path("/proc/thread-self/net/unix").read_text()
-    return re.findall(r" 00010000 0001 .* @(ptagent1/\S+)", sockets)
+    return re.findall(r" 00010000 0001 .* @(ptagent2/\S+)", sockets)
 
 
 def message(kind, body=b""):
@@ -58,7 +59,7 @@ def message(kind, body=b""):
 
 def hello(door, top, wants_lead=False):
     family = int(door.split("/")[2], 16)
-    return message(HELLO, struct.pack("5Q6I64x", family, 77, 0, 0, 0, top, 0, 0, wants_lead, 1, 2))
+    return message(HELLO, struct.pack("6Q6I64x", family, 77, 0, 0, 0, 0, top, 0, 0, wants_lead, 1, 2))
 
 
 def knock(door, user):
@@ -94,6 +95,11 @@ def memory_files(pid):
     return opened, set(re.findall(r" (\S{4}) .*memfd:ptagent-(metrics|archive)", maps))
 
 
+def followed(pid):
+    """The inode of the counters that a process has mapped."""
+    return set(re.findall(r"(\d+) +/memfd:ptagent-metrics", Path(f"/proc/{pid}/maps").read_text()))
+
+
 def test_a_worker_feeds_its_master_but_cannot_read(clan):
     host = clan(f"fork user={NOBODY} job=b say=b hold end hold")
     worker = names(host, 1)["b"]
@@ -102,7 +108,7 @@ def test_a_worker_feeds_its_master_but_cannot_read(clan):
     assert status(host)["server"] == host.pid and pieces(host) == {"a": 1, "b": 1}
     for path in ("/trace", f"/trace?pid={host.pid}", "/functions", "/status"):
         assert code_for(NOBODY, host, path) in (401, 403)
-    assert memory_files(worker) == (set(), {("r--s", "metrics")})
+    assert memory_files(worker) == ({"metrics"}, {("r--s", "metrics")})
 
 
 def test_a_worker_that_takes_over_gets_nothing_of_other_users(clan):
@@ -123,6 +129,8 @@ def test_a_worker_that_takes_over_gets_nothing_of_other_users(clan):
             assert {thread["pid"] for thread in host.json("/trace")["threads"]} == {heir}
             del workers[name]
             if workers:
+                (other,) = workers.values()
+                wait_for(lambda: followed(other) == followed(heir), "it to follow the counters")
                 end(heir)
 
 
@@ -132,20 +140,43 @@ def test_a_master_that_execs_gets_the_address_and_the_counters_back(clan, worker
     worker = names(host, 1)["b"]
     await_members(host, host.pid, worker)
     make_work(host, worker)
-    before = counters(host)
-    if worker_is_slow:
-        os.kill(worker, signal.SIGSTOP)
+    counters(host)
+    with scraping(host):
+        if worker_is_slow:
+            stop(worker)
+        os.kill(host.pid, signal.SIGUSR2)
+        names(host, 1)
+        await_server(host, host.pid)
+        assert not worker_is_slow or not scrape(host)
+        os.kill(worker, signal.SIGCONT)
+        await_members(host, host.pid, worker)
+    assert status(host)["server"] == host.pid
+    assert pieces(host)["b"] == 1
+
+
+def test_a_member_cannot_bring_counters_that_its_own_user_wrote(clan, public):
+    host = clan(
+        f"hold times=2 fork user={NOBODY} say=b hold end hold exec env -u LD_PRELOAD "
+        f"CLAN say=without hold exec env LD_PRELOAD={public}/libptagent.so CLAN say=again hold"
+    ).ready()
+    os.kill(host.pid, signal.SIGUSR2)
+    workers = [names(host, 1)["b"] for _ in range(2)]
+    await_members(host, host.pid, *workers)
+    os.kill(host.pid, signal.SIGUSR2)
+    names(host, 1)
+    await_members(host, *workers)
+    make_work(host, *workers)
+    assert counters(host)["ptagent_cpu_seconds_total"] >= 0.3
+    author = status(host)["server"]
+    bringer = sum(workers) - author
+    stop(bringer)
+    end(author, signal.SIGKILL)
     os.kill(host.pid, signal.SIGUSR2)
     names(host, 1)
     await_server(host, host.pid)
-    os.kill(worker, signal.SIGCONT)
-    wait_for(
-        lambda: (patiently(host.metrics) or {}).get("ptagent_cpu_seconds_total", 0) > 0.1,
-        "counters",
-    )
-    await_members(host, host.pid, worker)
-    assert status(host)["server"] == host.pid and pieces(host)["b"] == 1
-    assert_not_lower(before, counters(host))
+    os.kill(bringer, signal.SIGCONT)
+    await_members(host, host.pid, bringer)
+    assert counters(host)["ptagent_cpu_seconds_total"] < 0.3
 
 
 def test_a_master_that_drops_its_privileges_goes_on_serving(clan):
@@ -216,7 +247,7 @@ def test_a_squatter_on_the_name_blocks_nothing_and_gets_nothing(clan, public):
         env={"LD_PRELOAD": ""},
     )
     started = int(Path(f"/proc/{host.pid}/stat").read_text().split()[21])
-    name = f"ptagent1/{scope}/{started << 24 | host.pid:x}"
+    name = f"ptagent2/{scope}/{started << 24 | host.pid:x}"
     with acting_as(NOBODY):
         squatter = socket.socket(socket.AF_UNIX)
         squatter.bind("\0" + name)
@@ -237,7 +268,7 @@ def test_a_squatter_on_the_name_blocks_nothing_and_gets_nothing(clan, public):
                     caller.settimeout(PATIENCE)
                     said = caller.recv(4096)
                 # At most a greeting, without the family's key.
-                assert len(said) in (0, len(hello(name, 0))) and not any(said[40:56])
+                assert len(said) in (0, len(hello(name, 0))) and not any(said[48:64])
 
 
 def test_a_member_cannot_write_the_counters(clan):
