@@ -131,6 +131,18 @@ static char **tool_arguments(int argc, char **argv, const char *folder)
     return arguments;
 }
 
+/* Valgrind won't start with its log on a descriptor that is closed. */
+static char **without_log(int argc, char **argv)
+{
+    char **arguments = calloc((size_t)argc + 2, sizeof *arguments);
+    if (!arguments)
+        err(EXIT_SETUP, "out of memory");
+    char **next = mempcpy(arguments, argv, 2 * sizeof *argv);
+    *next++ = "--log-fd=-1";
+    memcpy(next, argv + 2, (size_t)(argc - 2) * sizeof *argv);
+    return arguments;
+}
+
 int main(int argc, char **argv)
 {
     char *self = realpath("/proc/self/exe", NULL);
@@ -143,6 +155,8 @@ int main(int argc, char **argv)
     /* When the program calls exec, Valgrind comes back here with the tool's arguments. */
     bool again = argc > 1 && strcmp(argv[1], valgrind_arguments[1]) == 0;
     char *tool = text("%s/ptmodel.d/ptmodel-amd64-linux", folder);
+    if (again && fcntl(STDERR_FILENO, F_GETFD) < 0)
+        argv = without_log(argc, argv);
     execv(tool, again ? argv : tool_arguments(argc, argv, folder));
     err(EXIT_SETUP, "%s", tool);
 }

@@ -19,6 +19,8 @@ enum {
     ARGUMENT_COUNT = 6
 };
 
+#define KERNEL_HALF 0xffff8000 /* the upper bits of its lowest addresses */
+
 static const size_t argument_registers[ARGUMENT_COUNT] = { GUEST(RDI), GUEST(RSI), GUEST(RDX),
                                                            GUEST(R10), GUEST(R8),  GUEST(R9) };
 
@@ -127,8 +129,12 @@ static long answer_for_event(struct thread *thread, long number, const uint64_t 
 
 static long answer(struct thread *thread, long number, const uint64_t *arguments, UInt reason)
 {
+    /* A program that tries out its seccomp filter passes nonsense, on which Valgrind may fault. */
+    if (arguments[0] >> 32 == KERNEL_HALF)
+        return kernel_call(number, arguments);
     switch (number) {
     case SYS_perf_event_open:
+        KERNEL(perf_event_open, 0); /* fails, unless a seccomp filter kills the process for it */
         return open_event(thread, arguments);
     case SYS_mmap:
     case SYS_ioctl:
@@ -153,6 +159,7 @@ static long answer(struct thread *thread, long number, const uint64_t *arguments
     case SYS_pidfd_getfd:
     case SYS_pidfd_send_signal:
     case SYS_openat2:
+    case SYS_seccomp:
         return kernel_call(number, arguments);
     /* An invalid `how` changes nothing, and is a way to ask whether memory can be read. */
     case SYS_rt_sigprocmask:

@@ -194,6 +194,56 @@ CASE(runs_a_child_on_the_same_port)
     printf("child: %d\n", in_child(run_second_program));
 }
 
+CASE(runs_behind_a_wrapper_script)
+{
+    execl("/bin/sh", "sh", "-c", "\"$0\" works && \"$0\" works_later; echo $?", case_arguments[-2],
+          NULL);
+    CHECK(false);
+}
+
+static int way_to_exec;
+
+static void exec_in_that_way(void)
+{
+    char *script = "echo $0 $1 $WHERE", *given[] = { "WHERE=given", NULL };
+    char *words[] = { "sh", "-c", script, "one", "two", NULL };
+    int way = way_to_exec;
+    CHECK(way != 0 || execve("/bin/sh", words, given) == 0);
+    CHECK(way != 1 || execv("/bin/sh", words) == 0);
+    CHECK(way != 2 || execvp("sh", words) == 0);
+    CHECK(way != 3 || execvpe("sh", words, given) == 0);
+    CHECK(way != 4 || execl("/bin/sh", "sh", "-c", script, "one", "two", NULL) == 0);
+    CHECK(way != 5 || execle("/bin/sh", "sh", "-c", script, "one", "two", NULL, given) == 0);
+    CHECK(way != 6 || execlp("sh", "sh", "-c", script, "one", "two", NULL) == 0);
+    CHECK(way != 7 || fexecve(open("/bin/sh", O_RDONLY), words, given) == 0);
+    CHECK(execveat(AT_FDCWD, "/bin/sh", words, given, 0) == 0);
+}
+
+CASE(execs_in_every_way)
+{
+    work_before();
+    CHECK(setenv("WHERE", "inherited", 1) == 0 && unsetenv("LD_PRELOAD") == 0);
+    for (; way_to_exec < 9; way_to_exec++)
+        CHECK(in_child(exec_in_that_way) == 0);
+}
+
+static void exec_from_handler(int number)
+{
+    (void)number;
+    execl(case_arguments[-2], "host_cases", "after_exec", NULL);
+}
+
+/* As a crash handler may, which finds malloc's lock taken. */
+CASE(execs_in_a_signal_handler)
+{
+    work_before();
+    unsetenv("LD_PRELOAD");
+    signal(SIGALRM, exec_from_handler);
+    ualarm(5000, 0);
+    for (;;)
+        allocate();
+}
+
 static void say_goodbye(void)
 {
     describe_process();

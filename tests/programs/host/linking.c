@@ -19,6 +19,16 @@ void *json_object(void)
     abort();
 }
 
+void *json_object_get(void)
+{
+    abort();
+}
+
+void *json_object_iter_next(void)
+{
+    abort();
+}
+
 void *MHD_start_daemon(void)
 {
     abort();
@@ -27,6 +37,7 @@ void *MHD_start_daemon(void)
 CASE(has_names_of_its_own)
 {
     work_before();
+    meet("ask_everything");
     static const char *const names[] = { "_Unwind_RaiseException",
                                          "backtrace",
                                          "json_array",

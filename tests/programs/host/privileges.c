@@ -1,5 +1,6 @@
 #include <grp.h>
 #include <linux/capability.h>
+#include <linux/perf_event.h>
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -104,12 +105,28 @@ CASE(enters_a_jail)
     enters_a_jail_at_once();
 }
 
+/* Leaves only what the kernel grants each user for perf's rings. */
 CASE(has_no_memory_to_lock)
 {
     CHECK(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ 0, 0 }) == 0);
-    if (geteuid() == 0)
-        become_nobody();
-    work_after();
+    become("works_later");
+}
+
+/* Holds that too, until its input ends. */
+CASE(takes_its_users_locked_memory)
+{
+    struct perf_event_attr attr = { .size = sizeof attr,
+                                    .type = PERF_TYPE_SOFTWARE,
+                                    .config = PERF_COUNT_SW_DUMMY,
+                                    .exclude_kernel = 1 };
+    CHECK(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ 0, 0 }) == 0);
+    for (size_t size = 512 * PTA_KIB; size >= 4096;) {
+        int event = (int)syscall(SYS_perf_event_open, &attr, 0, -1, -1, 0);
+        if (mmap(NULL, size + 4096, PROT_READ, MAP_SHARED, event, 0) == MAP_FAILED)
+            size /= 2;
+        close(event);
+    }
+    CHECK(puts("taken") > 0 && fflush(stdout) == 0 && getchar() == EOF);
 }
 
 CASE(locks_all_memory)
@@ -123,11 +140,11 @@ CASE(locks_all_memory)
 CASE(uses_its_address_space)
 {
     meet("wait_for_log");
-    CHECK(mmap(NULL, 200 * PTA_MIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED);
+    CHECK(mmap(NULL, 1200 * PTA_MIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED);
 }
 
 CASE(has_little_address_space)
 {
-    CHECK(setrlimit(RLIMIT_AS, &(struct rlimit){ 256 * PTA_MIB, 256 * PTA_MIB }) == 0);
+    CHECK(setrlimit(RLIMIT_AS, &(struct rlimit){ 2048 * PTA_MIB, 2048 * PTA_MIB }) == 0);
     become("uses_its_address_space");
 }

@@ -74,6 +74,7 @@ CASE(inherits_a_filter_against_netlink)
     become("waits_for_the_log");
 }
 
+/* And those whose numbers are its arguments. */
 CASE(allows_only_the_listed_calls)
 {
     /* The program's own come first. */
@@ -81,6 +82,8 @@ CASE(allows_only_the_listed_calls)
     size_t count = 4;
     for (const struct pta_system_call *call = pta_system_calls; call->name; call++)
         calls[count++] = call->number;
+    for (char **word = case_arguments; *word; word++)
+        calls[count++] = (int)strtol(*word, NULL, 10);
     calls[count] = -1;
     install(calls, SECCOMP_RET_ALLOW, SECCOMP_RET_KILL_PROCESS);
     work_before();

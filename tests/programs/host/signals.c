@@ -162,9 +162,11 @@ CASE(runs_coroutines)
     pthread_join(spawn(run_coroutine, NULL), NULL);
 }
 
+static int many;
+
 static void count_to_many(void)
 {
-    for (volatile int i = 0; i < 30000000; i++)
+    for (volatile int i = 0; i < many; i++)
         continue;
 }
 
@@ -175,8 +177,8 @@ CASE(runs_on_a_tiny_stack)
     CHECK(sigaltstack(&signal_stack, NULL) == 0);
     work_before();
     tiny.ss_size = 512;
-    if (rounds(100) >= 100)
-        run_on(tiny, count_to_many);
+    many = 300000 * rounds(100);
+    run_on(tiny, count_to_many);
 }
 
 CASE(has_a_tiny_signal_stack)
