@@ -264,6 +264,8 @@ void pta_capture_stop(struct pta_capture *capture)
     capture->all_inherit = capture->resting = false;
     pta_array_each (entry, &capture->threads.all) {
         struct pta_thread *thread = *entry;
+        if (capture->link->stop == PTA_STOP_PAUSE_FILES)
+            pta_threads_rename(&capture->threads, thread, NULL);
         thread->sampler = PTA_SOURCE_NONE;
         thread->root = 0;
         thread->covered_tsc = thread->name_read_tsc = thread->retry_ns = 0;

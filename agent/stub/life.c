@@ -209,13 +209,18 @@ static void ask_to_stop(enum pta_stop reason)
         continue;
 }
 
+/* The caller may be a plugin's constructor, which holds the lock that loading waits for. */
+static bool await_unless_locked_out(enum phase phase)
+{
+    return await_phase(phase, LOADER_PATIENCE) ||
+           (!pta_load_awaits_lock() && await_phase(phase, PATIENCE));
+}
+
 static void stop_thread(enum pta_stop reason)
 {
     ask_to_stop(reason);
     pta_bell_ring(&shared->bell);
-    /* The caller may be a plugin's constructor, which holds the lock that loading waits for. */
-    if (await_phase(ENDED, LOADER_PATIENCE) ||
-        (!pta_load_awaits_lock() && await_phase(ENDED, PATIENCE))) {
+    if (await_unless_locked_out(ENDED)) {
         pta_threads_await_gone(atomic_exchange(&shared->agent_tids[0], 0));
         return;
     }
@@ -301,7 +306,7 @@ void pta_life_await(void)
     life.at_once = true;
     pta_bell_ring(&shared->bell);
     int saved = errno;
-    if (await_phase(RECORDING, PATIENCE) && life.phase == ENDED)
+    if (await_unless_locked_out(RECORDING) && life.phase == ENDED)
         pta_threads_await_gone(shared->agent_tids[0]);
     errno = saved;
 }
@@ -319,9 +324,20 @@ void pta_life_resume(void)
 {
     struct host_state state;
     lock(&state);
-    if (--life.pauses == 0 && life.is_on)
-        start_thread(false);
+    bool restarts = --life.pauses == 0 && life.is_on;
+    int result = restarts ? start_thread(false) : 0;
+    if (result < 0) {
+        struct pta_error why;
+        pta_fail(&why, -result, "raise the limit on threads (ulimit -u)",
+                 "the agent could not start again after a change of rights: %s",
+                 pta_errno_text(-result));
+        pta_say_in_log(&why);
+    }
+    /* Without /proc, the only threads that the agent can find are those that start after it. */
+    bool is_blind = restarts && access("/proc/self/task", F_OK) != 0;
     unlock(&state);
+    if (is_blind)
+        pta_life_await();
 }
 
 void pta_life_step_aside(const struct pta_error *why)

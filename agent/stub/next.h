@@ -7,6 +7,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 int capset(void *header, const void *data);
@@ -15,6 +16,7 @@ int capset(void *header, const void *data);
 #define PTA_EACH_NEXT(X) \
     X(fork) X(daemon) X(forkpty) X(_exit) X(sigaltstack) X(syscall) X(prctl) X(capset) \
     X(execve) X(execv) X(execvp) X(execvpe) X(fexecve) X(execveat) \
+    X(setrlimit) X(setrlimit64) X(prlimit) X(prlimit64) \
     X(setuid) X(seteuid) X(setreuid) X(setresuid) X(setgid) X(setegid) X(setregid) X(setresgid) \
     X(setgroups) X(initgroups) X(unshare) X(setns) X(chroot)
 // clang-format on

@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from families import status
 from harness import ROOT, Host, needs_model, needs_perf, needs_root, tool, wait_for
 from host_cases import ask_everything, every_source, logged, native_sources, same
 
@@ -21,6 +22,7 @@ VALGRINDS_CALLS = {
     "getppid": 110,
     "rt_sigtimedwait": 128,
     "tkill": 200,
+    "time": 201,  # there is no vDSO
     "tgkill": 234,
     "statx": 332,
 }
@@ -62,10 +64,21 @@ def has_the_hosts_rights(run):
 @pytest.mark.parametrize(
     "case",
     """drops_privileges keeps_capabilities_then_sets_its_group drops_capabilities
-    changes_ids_by_system_call enters_a_jail enters_a_jail_at_once""".split(),
+    changes_ids_by_system_call enters_a_jail enters_a_jail_at_once forbids_itself_processes""".split(),
 )
 def test_no_agent_thread_keeps_the_rights_of_a_host_that(same, case, source):
     same(case, source, {"work_after": has_the_hosts_rights})
+
+
+@needs_root
+@every_source
+def test_in_a_jail_main_keeps_its_name_and_a_new_thread_inherits_perf_events(same, source):
+    def has_its_name(run):
+        (process,) = wait_for(lambda: status(run.host)["processes"], "the agent")
+        assert {t["tid"]: t["name"] for t in process["threads"]}[run.host.pid] == "host_cases"
+
+    unsampled = ["work_after"] if source == "timer" else []
+    same("starts_a_thread_in_a_jail", source, {"work_after": has_its_name}, unsampled=unsampled)
 
 
 @needs_root

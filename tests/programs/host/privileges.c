@@ -105,6 +105,26 @@ CASE(enters_a_jail)
     enters_a_jail_at_once();
 }
 
+/* As HAProxy does. */
+CASE(forbids_itself_processes)
+{
+    become_nobody();
+    CHECK(setrlimit(RLIMIT_NPROC, &(struct rlimit){ 0, 0 }) == 0);
+    work_after();
+}
+
+static void *work_on_thread(void *unused)
+{
+    work_after();
+    return unused;
+}
+
+CASE(starts_a_thread_in_a_jail)
+{
+    CHECK(chroot(".") == 0);
+    pthread_join(spawn(work_on_thread, NULL), NULL);
+}
+
 /* Leaves only what the kernel grants each user for perf's rings. */
 CASE(has_no_memory_to_lock)
 {
