@@ -27,6 +27,10 @@ foreach(source IN LISTS unit_sources)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
 
+set(life_parts life threads sandbox say)
+list(TRANSFORM life_parts REPLACE .+ ${PROJECT_SOURCE_DIR}/agent/stub/\\0.c)
+target_sources(stub_life PRIVATE ${life_parts})
+
 add_subdirectory(fuzz)
 
 # Folders with a build of their own: programs/AREA, bench/AREA.

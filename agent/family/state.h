@@ -47,7 +47,7 @@ struct pta_family {
     _Atomic uint32_t flush; /* see pta_family_flush */
 
     /* The holder of the place. */
-    enum pta_role role;
+    _Atomic enum pta_role role; /* the decode thread reads it too */
     uid_t real_user; /* as kin.user was read */
     struct pta_channel uplink;
     struct pta_hub *hub;

@@ -5,7 +5,6 @@
 #include <stdint.h>
 
 #include <cmocka.h>
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -13,7 +12,7 @@
 #include "agent/core/bell.h"
 #include "agent/core/core.h"
 #include "agent/timer/trap.h"
-#include "decode/base/buffer.h"
+#include "tests/unit/core/client.h"
 
 static struct pta_link the_link;
 static atomic_bool is_recording, is_over;
@@ -100,21 +99,9 @@ static void stop(pthread_t thread, enum pta_stop why)
     join_thread(thread);
 }
 
-/* Whether the answer was a 200 that holds `wanted`. */
 static bool answers(const char *request, const char *wanted)
 {
-    const struct pta_listen_address *address = &the_link.settings.listen;
-    struct pta_buffer answer = { 0 };
-    int fd = socket(AF_UNIX, SOCK_STREAM, 0);
-    bool good =
-        connect(fd, (const struct sockaddr *)&address->address, address->size) == 0 &&
-        dprintf(fd, "%s HTTP/1.0\r\nHost: localhost\r\nContent-Length: 0\r\n\r\n", request) > 0 &&
-        pta_buffer_read(&answer, fd, SIZE_MAX) == 0 && answer.size > 12 &&
-        memcmp(answer.bytes + 9, "200", 3) == 0 &&
-        memmem(answer.bytes, answer.size, wanted, strlen(wanted));
-    close(fd);
-    pta_buffer_free(&answer);
-    return good;
+    return agent_answers(&the_link.settings.listen, request, wanted);
 }
 
 __attribute__((noinline)) static void *keep_busy(void *unused)
@@ -182,8 +169,6 @@ static void serves_while_threads_come_and_go_and_across_pauses(void **state)
 
 int main(void)
 {
-    /* A pause hangs up on the scraper, which may be in the middle of its request. */
-    signal(SIGPIPE, SIG_IGN);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(serves_while_threads_come_and_go_and_across_pauses,
                                   "PTAGENT_SOURCE=auto"),
