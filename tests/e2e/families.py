@@ -15,6 +15,7 @@ import pytest
 from harness import wait_for
 
 WORK_NS = 150_000_000  # one piece of clan's work
+EVERY_SAMPLE = {"cpu_budget": "100%"}  # else the tests' own requests would thin the samples out
 CLONE_NEWNET = 0x40000000
 SIOCSIFFLAGS = 0x8914
 
@@ -58,7 +59,7 @@ def clan(start, public):
 
     def start_clan(script, **options):
         words = script.replace("CLAN", str(public / "clan")).split()
-        return start([public / "clan", *words], **options)
+        return start([public / "clan", *words], **EVERY_SAMPLE | options)
 
     return start_clan
 

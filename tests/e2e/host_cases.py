@@ -120,8 +120,11 @@ def same(public):
 
 
 def logged(text):
+    """For a case in which the agent steps aside."""
+
     def check(run):
         wait_for(lambda: run.log.exists() and text in run.log.read_text(), f"'{text}' in the log")
+        wait_for(lambda: len(os.listdir(f"/proc/{run.host.pid}/task")) == 1, "the agent to go")
 
     return {"wait_for_log": check}
 

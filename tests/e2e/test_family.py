@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from families import (
+    EVERY_SAMPLE,
     assert_not_lower,
     await_members,
     await_server,
@@ -223,7 +224,7 @@ def test_what_a_daemon_runs_joins_it(clan, reaper):
 
 def test_a_wrapper_script_and_its_children_are_one_family(start, public):
     clan = public / "clan"
-    host = start(["sh", "-c", f"{clan} say=a hold & ({clan} job=b say=b hold; :) & wait"])
+    host = start(["sh", "-c", f"{clan} say=a hold & ({clan} job=b say=b hold; :) & wait"], **EVERY_SAMPLE)
     pids = names(host, 2).values()
     wait_for(lambda: members(host) > {host.pid, *pids}, "the script and its children")
     make_work(host, *pids)
@@ -331,8 +332,10 @@ def test_a_stopped_member_holds_nothing_up(trio):
     await_members(host, host.pid, b, c)
 
 
-def test_members_run_and_end_while_their_server_is_stopped(clan):
-    host = clan("hold fork say=b hold fork exec CLAN work=c say=c end reap work=b end hold").ready()
+def test_members_run_and_end_while_their_server_is_stopped(clan, tmp_path):
+    script = "hold fork say=b hold fork exec CLAN work=c say=c end reap work=b end hold"
+    # With an output file, exit waits for the agent however busy the machine is.
+    host = clan(script, output=tmp_path / "%p.folded").ready()
     os.kill(host.pid, signal.SIGUSR2)
     worker = names(host, 1)["b"]
     await_members(host, host.pid, worker)
@@ -417,7 +420,7 @@ def test_calls_of_every_process_are_in_the_trace(clan):
 
 
 def run_script(start, public, script, **settings):
-    host = start(["sh", "-c", script.replace("CLAN", str(public / "clan"))], **settings)
+    host = start(["sh", "-c", script.replace("CLAN", str(public / "clan"))], **EVERY_SAMPLE | settings)
     assert host.finish() == (0, "", "")
 
 

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from families import await_members, cpu_by_function, end, members, reaper, scraping, status
+from families import EVERY_SAMPLE, await_members, cpu_by_function, end, members, reaper, scraping, status
 from harness import NOBODY, PATIENCE, Client, environment, free_port, tool, wait_for
 
 UNPRIVILEGED = NOBODY if os.geteuid() == 0 else None
@@ -55,7 +55,7 @@ def test_nginx_with_workers_of_another_user_across_reloads(start, folder, reaper
     user = "user nobody nogroup;" if UNPRIVILEGED else ""
     (folder / "nginx.conf").write_text(NGINX.format(user=user, folder=folder, port=site.port))
     (folder / "page").write_text(os.urandom(500_000).hex())
-    host = start([tool("nginx"), "-c", folder / "nginx.conf", "-e", folder / "error.log"])
+    host = start([tool("nginx"), "-c", folder / "nginx.conf", "-e", folder / "error.log"], **EVERY_SAMPLE)
     pid_file = folder / "nginx.pid"
     master = int(wait_for(lambda: pid_file.exists() and pid_file.read_text(), "the daemon"))
     reaper.append(master)
@@ -88,7 +88,7 @@ def test_redis_as_a_daemon_with_a_background_save(start, folder, reaper):
     path = folder / "redis.sock"
     options = ["--port", "0", "--unixsocket", path, "--dir", folder, "--daemonize", "yes"]
     options += ["--pidfile", folder / "pid", "--enable-debug-command", "yes", "--save", ""]
-    host = start([tool("redis-server"), *options])
+    host = start([tool("redis-server"), *options], **EVERY_SAMPLE)
 
     def redis(*words):
         return attempt(tool("redis-cli"), "-s", path, *words).stdout
@@ -98,12 +98,16 @@ def test_redis_as_a_daemon_with_a_background_save(start, folder, reaper):
     reaper.append(daemon)
     await_members(host, daemon)
     redis("debug", "populate", "300000", "key", "100")
-    with scraping(host):
+
+    def save():
         redis("bgsave")
         wait_for(lambda: "rdb_bgsave_in_progress:0" in redis("info"), "the save")
+        assert "rdb_last_bgsave_status:ok" in redis("info")
         await_members(host, daemon)
-    assert "rdb_last_bgsave_status:ok" in redis("info")
-    assert "rdbSaveRio" in cpu_by_function(host)
+        return "rdbSaveRio" in cpu_by_function(host)
+
+    with scraping(host):
+        wait_for(save, "samples of the child that saves")
     assert "rdbSaveRio" not in cpu_by_function(host, f"pid={daemon}")
 
 
@@ -114,15 +118,19 @@ def test_postgresql_under_pgbench(start, folder, reaper):
     made = attempt(programs / "initdb", "-N", "-U", "test", "--no-locale", data, **owner)
     assert made.returncode == 0, made.stderr
     options = ["-D", data, "-k", folder, "-h", "", "-F", "-c", "log_min_messages=fatal"]
-    host = start([programs / "postgres", *options], **owner).ready()
+    host = start([programs / "postgres", *options], **owner | EVERY_SAMPLE).ready()
     reach = ["-h", folder, "-U", "test"]
     wait_for(lambda: attempt(programs / "pg_isready", *reach).returncode == 0, "PostgreSQL")
     wait_for(lambda: len(members(host)) >= 5, "its background processes")
+
+    def bench():
+        done = attempt(programs / "pgbench", *reach, "-c", "4", "-t", "400", "postgres")
+        assert "processed: 1600/1600" in done.stdout
+        return "PostgresMain" in cpu_by_function(host)
+
     with scraping(host):
         assert attempt(programs / "pgbench", *reach, "-i", "postgres").returncode == 0
-        bench = attempt(programs / "pgbench", *reach, "-c", "4", "-t", "400", "postgres")
-    assert "processed: 1600/1600" in bench.stdout
-    assert "PostgresMain" in cpu_by_function(host)
+        wait_for(bench, "samples of the backends")
     assert "PostgresMain" not in cpu_by_function(host, f"pid={host.pid}")
     os.kill(host.pid, signal.SIGINT)
     code, _, errors = host.finish()
@@ -130,11 +138,10 @@ def test_postgresql_under_pgbench(start, folder, reaper):
 
 
 POOL = """
-import multiprocessing, sys, time, zlib
+import multiprocessing, os, sys, zlib
 
 def work(_):
-    end = time.thread_time() + 0.2
-    while time.thread_time() < end:
+    while not os.path.exists("stop"):
         zlib.compress(bytes(range(256)) * 2000, 9)
 
 if __name__ == "__main__":
@@ -142,6 +149,7 @@ if __name__ == "__main__":
     workers = [context.Process(target=work, args=(i,)) for i in range(3)]
     for worker in workers:
         worker.start()
+    print(*(worker.pid for worker in workers), flush=True)
     for worker in workers:
         worker.join()
     print("done", flush=True)
@@ -152,8 +160,16 @@ if __name__ == "__main__":
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 def test_python_multiprocessing(start, tmp_path, method):
     (tmp_path / "pool.py").write_text(POOL)
-    host = start([sys.executable, tmp_path / "pool.py", method])
+    host = start([sys.executable, "-Wignore", "pool.py", method], cwd=tmp_path, **EVERY_SAMPLE)
+    workers = set(map(int, host.hear().split()))
+    wait_for(lambda: members(host) >= {host.pid, *workers}, "the workers")
+
+    def deflating(query=""):
+        return cpu_by_function(host, query).get("deflate", 0)
+
+    spent = sum(wait_for(lambda: deflating(f"pid={pid}"), "its samples") for pid in workers)
+    (tmp_path / "stop").touch()
     assert host.hear() == "done"
-    host.ready()
-    assert 0.3e9 < cpu_by_function(host)["deflate"] < 0.8e9
+    wait_for(lambda: not members(host) & workers, "the workers to go")
+    assert deflating() >= spent
     assert host.finish() == (0, "", "")

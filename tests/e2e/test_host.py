@@ -151,7 +151,7 @@ def test_a_wrong_setting_costs_one_line_and_no_sigpipe(start, public):
 
 def test_a_child_survives_where_memory_files_are_too_large(start, public):
     script = "import os; input(); os.fork() or (print('forked', flush=True), input(), os._exit(0)); print(os.wait()[1])"
-    command = [tool("prlimit"), "--fsize=4096", "/usr/bin/python3", "-c", script]
+    command = [tool("prlimit"), "--fsize=4096", "/usr/bin/python3", "-Wignore", "-c", script]
     host = start(command).ready()
     host.tell("")
     assert host.hear() == "forked"

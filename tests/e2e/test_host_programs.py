@@ -88,6 +88,19 @@ def test_a_real_program_behaves_as_ever(start, program, source, tmp_path):
     assert host.finish() == (bare.returncode, bare.stdout, bare.stderr)
 
 
+@every_source
+def test_a_cpp_program_throws_on_many_threads_and_each_shows(start, public, source, tmp_path):
+    host = start([public / "host_throwing"], cwd=tmp_path, source=source, cpu_budget="20%").ready()
+
+    def throwing_threads():
+        threads = host.json("/trace")["threads"]
+        return [t for t in threads if any("__cxa_throw" in s["stack"] for s in t["samples"])]
+
+    wait_for(lambda: len(throwing_threads()) == 8, "a throw on each thread")
+    (tmp_path / "stop").touch()
+    assert host.finish() == (0, "alive: 0\n", "")
+
+
 def cpython_results(module, folder, env):
     report = folder / "results.xml"
     command = [sys.executable, "-m", "test", "--junit-xml", report, "--timeout=900", module]
@@ -101,7 +114,7 @@ def cpython_results(module, folder, env):
 @pytest.mark.skipif(not LONG, reason="takes minutes; set PTAGENT_LONG_TESTS=1")
 @pytest.mark.parametrize("module", ["test_os", "test_signal", "test_subprocess", "test_threading"])
 def test_cpythons_own_tests_give_the_same_results(public, module, tmp_path):
-    pytest.importorskip("test.test_os", reason="CPython's test suite is not installed")
+    pytest.importorskip("test.test_os", reason="run deploy/install-packages long")
     bare = cpython_results(module, tmp_path, environment())
     assert len(bare) > 40
     for source in ("perf", "timer"):

@@ -10,6 +10,10 @@ add_library(host_throwing_plugin MODULE throwing_plugin.cpp)
 target_compile_options(host_throwing_plugin PRIVATE -std=c++17)
 add_dependencies(host_cases host_forking_plugin host_throwing_plugin)
 
+add_executable(host_throwing throwing.cpp)
+target_compile_options(host_throwing PRIVATE -std=c++17)
+target_link_libraries(host_throwing Threads::Threads)
+
 add_executable(host_asan asan.c)
 target_compile_options(host_asan PRIVATE -fsanitize=address)
 target_link_options(host_asan PRIVATE -fsanitize=address)
