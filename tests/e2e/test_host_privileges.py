@@ -182,7 +182,7 @@ def test_the_agent_makes_only_the_system_calls_that_it_lists(same, source, tmp_p
 
 def test_the_manual_lists_those_system_calls():
     table = re.findall(r"[A-Z]\((\w+)\),", (ROOT / "agent/stub/calls.c").read_text())
-    manual = (ROOT / "docs/host-safety.md").read_text().partition("## System calls")[2]
+    manual = (ROOT / "docs/host-safety.md").read_text().split("## System calls")[1].split("## ")[0]
     rows = [line for line in manual.splitlines() if line.startswith("|")]
     assert sorted(re.findall(r"`(\w+)`", "".join(rows))) == sorted(table)
 
