@@ -23,7 +23,6 @@ enum style {
 struct run {
     struct pta_loop *loop;
     const uint8_t *at;
-    const int8_t *sides;
     const char *nodes;
     struct pta_call *top;
     uint64_t node, instructions;
@@ -138,74 +137,88 @@ PTA_HOT enum pta_loop_stop take_call(struct run *run, enum pta_node_kind kind)
     return GO_ON;
 }
 
-PTA_HOT enum pta_loop_stop take_other_node(struct run *run)
+/* One branch of a TNT. Only the first can bring a new time. */
+struct bit {
+    const int8_t *at;
+    int64_t side;
+    bool first;
+};
+
+/* Unless all goes on, the branches from `rest` on are left waiting. */
+PTA_HOT enum pta_loop_stop keep(struct run *run, const int8_t *rest, enum pta_loop_stop stop)
 {
-    OPAQUE(run->node);
-    bool taken = *run->sides;
-    if (is_at(run, PTA_NODE_RETURN)) {
-        if (PTA_UNLIKELY(run->top == run->loop->compressible) || PTA_UNLIKELY(!taken))
-            return PTA_LOOP_AT_NODE;
-        run->sides++;
+    if (PTA_UNLIKELY(stop != GO_ON))
+        run->loop->sides = rest;
+    return stop;
+}
+
+PTA_HOT void use_bit(struct run *run, struct bit bit, uint64_t instructions)
+{
+    if (bit.first)
         use_packet(run);
-        run->instructions += node_of(run, PTA_NODE_RETURN)->rowless_instructions;
-        run->node = run->top->return_address;
-        return pop(run);
-    }
-    if (PTA_LIKELY(is_at(run, PTA_NODE_CALL)))
-        return take_call(run, PTA_NODE_CALL);
-    if (PTA_LIKELY(is_at(run, PTA_NODE_TAIL)))
-        return take_call(run, PTA_NODE_TAIL);
-    if (!is_at(run, PTA_NODE_BRANCH_TAIL) || run->top->flags)
-        return PTA_LOOP_AT_NODE;
+    run->instructions += instructions;
+}
+
+PTA_HOT enum pta_loop_stop take_return(struct run *run, struct bit bit)
+{
+    if (PTA_UNLIKELY(run->top == run->loop->compressible) || PTA_UNLIKELY(!bit.side))
+        return keep(run, bit.at, PTA_LOOP_AT_NODE);
+    use_bit(run, bit, node_of(run, PTA_NODE_RETURN)->rowless_instructions);
+    run->node = run->top->return_address;
+    return keep(run, bit.at + 1, pop(run));
+}
+
+PTA_HOT enum pta_loop_stop take_branch_tail(struct run *run, struct bit bit)
+{
     const struct pta_node *node = node_of(run, PTA_NODE_BRANCH_TAIL);
-    run->sides++;
-    use_packet(run);
-    run->instructions += node->instructions;
-    run->node = node->successors[taken];
-    return taken ? replace_top(run, node->row) : GO_ON;
+    use_bit(run, bit, node->instructions);
+    run->node = node->successors[bit.side != 0];
+    return keep(run, bit.at + 1, bit.side ? replace_top(run, node->row) : GO_ON);
 }
 
-/* Takes plain branches; true if the TNT has more. */
-PTA_HOT bool take_branches(struct run *run)
+/* Takes the direct calls that come before the branch, and then the branch. */
+PTA_HOT enum pta_loop_stop take_bit(struct run *run, struct bit bit)
 {
-    if (!is_at(run, PTA_NODE_BRANCH))
-        return true;
-    use_packet(run);
-#pragma GCC unroll 6
-    for (unsigned i = 0; i < PTA_TNT_BITS; i++) {
-        int64_t side = run->sides[i];
-        if (i && PTA_UNLIKELY(side < 0))
-            return false;
-        if (i && PTA_UNLIKELY(!is_at(run, PTA_NODE_BRANCH))) {
-            run->sides += i;
-            return true;
-        }
-        /* The side is known before the node is, which keeps the chain to one load. */
-        const char *successors = run->nodes + side;
-        OPAQUE(successors);
-        run->instructions += node_of(run, PTA_NODE_BRANCH)->rowless_instructions;
-        run->node = *(const uint32_t *)(successors + run->node);
+    while (PTA_UNLIKELY(!is_at(run, PTA_NODE_BRANCH))) {
         OPAQUE(run->node);
+        enum pta_loop_stop stop = PTA_LOOP_AT_NODE;
+        if (is_at(run, PTA_NODE_CALL))
+            stop = take_call(run, PTA_NODE_CALL);
+        else if (PTA_LIKELY(is_at(run, PTA_NODE_RETURN)))
+            return take_return(run, bit);
+        else if (run->batched && pta_node_kind(run->node) >= PTA_NODE_INDIRECT_JUMP)
+            stop = PTA_LOOP_AT_DEFERRED_TIP;
+        else if (is_at(run, PTA_NODE_TAIL))
+            stop = take_call(run, PTA_NODE_TAIL);
+        else if (is_at(run, PTA_NODE_BRANCH_TAIL) && !run->top->flags)
+            return take_branch_tail(run, bit);
+        if (PTA_UNLIKELY(stop != GO_ON))
+            return keep(run, bit.at, stop);
     }
-    run->sides += PTA_TNT_BITS;
-    return run->batched && *run->sides >= 0;
+    /* The side is known before the node is, which keeps the chain to one load. */
+    const char *successors = run->nodes + bit.side;
+    OPAQUE(successors);
+    use_bit(run, bit, node_of(run, PTA_NODE_BRANCH)->rowless_instructions);
+    run->node = *(const uint32_t *)(successors + run->node);
+    OPAQUE(run->node);
+    return GO_ON;
 }
 
-/* Takes the branches in hand. Those that it can't take yet are left waiting. */
-PTA_HOT enum pta_loop_stop take_bits(struct run *run)
+/* Each place in a TNT has code of its own, which helps the CPU to predict the TNT's end. */
+PTA_HOT enum pta_loop_stop take_bits(struct run *run, const int8_t *sides)
 {
-    while (take_branches(run)) {
-        if (run->batched && is_at(run, PTA_NODE_BRANCH))
-            continue;
-        bool deferred = run->batched && pta_node_kind(run->node) >= PTA_NODE_INDIRECT_JUMP;
-        enum pta_loop_stop stop = deferred ? GO_ON : take_other_node(run);
-        if (PTA_UNLIKELY(stop != GO_ON) || deferred) {
-            run->loop->sides = run->sides;
-            return stop;
+    do {
+#pragma GCC unroll 6
+        for (unsigned i = 0; i < PTA_TNT_BITS; i++) {
+            struct bit bit = { sides + i, sides[i], i == 0 };
+            if (i && PTA_UNLIKELY(bit.side < 0))
+                return GO_ON;
+            enum pta_loop_stop stop = take_bit(run, bit);
+            if (PTA_UNLIKELY(stop != GO_ON))
+                return stop == PTA_LOOP_AT_DEFERRED_TIP ? GO_ON : stop;
         }
-        if (*run->sides < 0)
-            break;
-    }
+        sides += PTA_TNT_BITS;
+    } while (run->batched && *sides >= 0);
     return GO_ON;
 }
 
@@ -218,9 +231,9 @@ PTA_HOT enum pta_loop_stop take_waiting_bits(struct run *run)
 {
     if (!bits_wait(run))
         return GO_ON;
-    run->sides = run->loop->sides;
+    const int8_t *sides = run->loop->sides;
     run->loop->sides = run->loop->tnt_sides[0];
-    return take_bits(run);
+    return take_bits(run, sides);
 }
 
 /* Leaves the branches of a long TNT waiting, if that is the next packet. */
@@ -369,8 +382,8 @@ PTA_HOT enum pta_loop_stop take_packets(struct run *run)
             if (run->batched && PTA_UNLIKELY(bits_wait(run)))
                 break;
             run->at++;
-            run->sides = (const int8_t *)loop->tnt_sides + byte * (sizeof *loop->tnt_sides / 2);
-            stop = take_bits(run);
+            stop = take_bits(run, (const int8_t *)loop->tnt_sides +
+                                      byte * (sizeof *loop->tnt_sides / 2));
         } else if ((byte & TIP_MASK) == TIP_OPCODE) {
             stop = take_tip(run, byte >> 5);
             if (run->batched && PTA_LIKELY(stop == GO_ON))

@@ -15,9 +15,10 @@
 enum pta_loop_stop {
     PTA_LOOP_AT_PACKET, /* at the end, or at a packet that it doesn't take */
     PTA_LOOP_AT_CUT_PACKET,
-    PTA_LOOP_AT_NODE,   /* which is unseen, or can't be taken in the plain way */
-    PTA_LOOP_NO_TARGET, /* at `target` */
-    PTA_LOOP_OUTLIER,   /* a call lies outside its histogram; all else is done */
+    PTA_LOOP_AT_DEFERRED_TIP, /* used within the loop only */
+    PTA_LOOP_AT_NODE,         /* which is unseen, or can't be taken in the plain way */
+    PTA_LOOP_NO_TARGET,       /* at `target` */
+    PTA_LOOP_OUTLIER,         /* a call lies outside its histogram; all else is done */
 };
 
 /* By the high bits of a TIP: which bits of the address it gives and keeps, and its size. */
