@@ -114,6 +114,7 @@ function showView(name) {
     tab.ariaSelected = tab.dataset.view === viewName;
     $(tab.dataset.view).hidden = tab.dataset.view !== viewName;
   }
+  $("search").disabled = !views[viewName].draw;
   history.replaceState(null, "", `#view=${viewName}`);
   hideTip();
   showError(null);

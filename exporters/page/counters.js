@@ -43,7 +43,11 @@ const counters = (() => {
     ]);
 
   function counterTable(title, id, rows) {
-    const names = [...new Set(rows.flatMap((row) => Object.keys(row.counters)))];
+    const hasTopDown = rows.some((row) => row.topdown?.length);
+    const isInTopDown = (name) => hasTopDown && /\/(slots\/|topdown-)/.test(name);
+    const names = [...new Set(rows.flatMap((row) => Object.keys(row.counters)))].filter(
+      (name) => !isInTopDown(name),
+    );
     const clock = (row) => row.counters["task-clock"] ?? 0;
     const columns = [
       { title, className: "left", cell: (row) => `${row.name}${row.ended ? " (ended)" : ""}` },
@@ -53,7 +57,7 @@ const counters = (() => {
         className: "counter",
         cell: (row) => valueText(name, row.counters[name]),
       })),
-      rows.some((row) => row.topdown?.length) && {
+      hasTopDown && {
         title: "top-down",
         cell: (row) => row.topdown?.map(firstLevel),
       },

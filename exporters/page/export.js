@@ -2,21 +2,49 @@
 
 const PERFETTO = "https://ui.perfetto.dev";
 
-// A report has no agent to ask, so it converts the bars that it shows.
+const MOST_NESTED = 255; // what older versions of Perfetto take
+
+// Bars as the events that begin and end them, from rows that lie one below the other.
+function edgesOf(rows) {
+  const nested = rows.flatMap(({ bars }, depth) => bars.map((bar) => ({ ...bar, depth })));
+  nested.sort((a, b) => a.order - b.order || a.start - b.start || a.depth - b.depth);
+  const [edges, open] = [[], []];
+  const close = ({ name, end } = open.pop()) => edges.push({ isEnd: true, name, time: end });
+  for (const bar of nested) {
+    while (open.length && (open.at(-1).depth >= bar.depth || open.at(-1).end < bar.start)) close();
+    if (open.length === MOST_NESTED) continue;
+    open.push(bar);
+    edges.push({ isEnd: false, name: bar.name, time: bar.start });
+  }
+  while (open.length) close();
+  return edges;
+}
+
+// A report has no agent to ask, so it converts the bars that it shows. As in the agent's own file,
+// a thread's track has its calls or else its samples, and the rest are async events.
 function reportAsChromeJson() {
-  const traceEvents = rowsOf(embedded("json")).rows.flatMap(({ thread, isHeading, bars }) => {
+  const trace = embedded("json");
+  const { rows } = rowsOf(trace);
+  const traceEvents = trace.threads.flatMap((thread) => {
     const ids = { pid: thread.pid || 1, tid: thread.tid || 1 };
-    if (isHeading) return { ph: "M", name: "thread_name", ...ids, args: { name: thread.name } };
-    const kind = thread.samples.some((sample) => sample.kind === "call") ? "call" : "sampled";
-    if (bars[0].kind !== kind) return [];
-    const mark = kind === "call" ? "" : " (sampled)";
-    return bars.map(({ name, start, end }) => ({
-      ph: "X",
-      name: name + mark,
-      ...ids,
-      ts: start / 1000,
-      dur: (end - start) / 1000,
-    }));
+    const own = rows.filter((row) => row.thread === thread);
+    const rowsWith = (kind) => own.filter((row) => row.bars[0]?.kind === kind);
+    const main = rowsWith("call").length ? "call" : "sampled";
+    const marks = { call: "", sampled: " (sampled)", gap: " (gap)", off: " (off CPU)" };
+    const slices = Object.entries(marks).flatMap(([kind, mark]) =>
+      edgesOf(rowsWith(kind)).map(({ isEnd, name, time }) => ({
+        ph: (kind === main ? "BE" : "be")[Number(isEnd)],
+        ...ids,
+        ts: time / 1000,
+        name: name + mark,
+        ...(kind !== main && { cat: kind, id: `${ids.tid}${kind}` }),
+      })),
+    );
+    const values = (thread.counters ?? []).map(({ name, time_ns, value }) => {
+      return { ph: "C", ...ids, ts: time_ns / 1000, id: ids.tid, name, args: { value } };
+    });
+    const named = (kind, name) => ({ ph: "M", ...ids, name: `${kind}_name`, args: { name } });
+    return [named("process", trace.program), named("thread", thread.name), ...slices, ...values];
   });
   return new Blob([JSON.stringify({ traceEvents, displayTimeUnit: "ns" })]);
 }

@@ -104,7 +104,7 @@ const flame = (() => {
       x,
       y,
       node.name,
-      node.module,
+      labelMeanings.get(node.name) ?? node.module,
       `${shareText(node.total)} in all`,
       `${shareText(node.self)} itself`,
     );

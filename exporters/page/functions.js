@@ -6,6 +6,8 @@ const functions = (() => {
   let sort = null; // a column's key; null for the agent's own order
   let isReversed = false;
 
+  const usualSort = () => (report.functions[0]?.cpu_self_ns != null ? "cpu_self_ns" : "self_ns");
+
   function meter(share) {
     const made = element("span", { className: "meter" }, percentText(share));
     made.style.setProperty("--share", `${share * 100}%`);
@@ -35,15 +37,15 @@ const functions = (() => {
     const [low, high] = [Math.min(...used), Math.max(...used)];
     const powers = Array.from({ length: high - low + 1 }, (_, index) => low + index);
     return {
-      title: `${durationText(Math.floor(2 ** low), 2)} … ${durationText(2 ** (high + 1), 2)}`,
-      hint: "Durations of whole calls, by powers of two",
+      title: `Calls up to ${durationText(2 ** (high + 1), 2)}`,
+      hint: `Durations of whole calls, by powers of two from ${durationText(Math.floor(2 ** low), 2)}`,
       cell: (row) => row.histogram.length > 0 && histogram(row.histogram, powers),
     };
   }
 
   function sortable(column) {
     const choose = () => {
-      isReversed = sort === column.key && !isReversed;
+      isReversed = (sort ?? usualSort()) === column.key && !isReversed;
       sort = column.key;
       draw();
       update();
@@ -52,7 +54,7 @@ const functions = (() => {
       heading.replaceChildren(
         element("button", { onclick: choose, ariaLabel: `Sort by ${column.title}` }, column.title),
       );
-      if (sort === column.key)
+      if ((sort ?? usualSort()) === column.key)
         heading.ariaSort = (sort === "function") !== isReversed ? "ascending" : "descending";
     };
     return { ...column, decorate };
@@ -66,8 +68,13 @@ const functions = (() => {
       title,
       key,
       hint,
-      cell: (row) => text(row[key]),
+      cell: (row) => (labelMeanings.has(row.function) && !key.startsWith("cpu") ? "" : text(row[key])),
     });
+    // A call that ends within one tick of the trace's clock is timed as 0.
+    const callText = (ns) =>
+      ns === 0 && report.resolution_ns > 1
+        ? `<${durationText(report.resolution_ns)}`
+        : durationText(ns);
     const unknown = "a dash where calls cut by a window's edge could change it";
     const figures = [
       figure(
@@ -81,9 +88,9 @@ const functions = (() => {
       figure("Cut", "cut_calls", countText, "Calls whose entry or exit was not seen"),
       figure("Self", "self_ns", durationText, "Traced time in its own code"),
       figure("Total", "total_ns", durationText, "Traced time with its callees"),
-      figure("p50", "p50_ns", durationText, `The median call; ${unknown}`),
-      figure("p99", "p99_ns", durationText, `The 99th percentile; ${unknown}`),
-      figure("Max", "max_ns", durationText, "The longest whole call"),
+      figure("p50", "p50_ns", callText, `The median call; ${unknown}`),
+      figure("p99", "p99_ns", callText, `The 99th percentile; ${unknown}`),
+      figure("Max", "max_ns", callText, "The longest whole call"),
     ].filter(({ key }) => report.functions.some((row) => row[key] != null));
     const watch = ({ function: name }) =>
       !isLabel(name) &&
@@ -97,7 +104,7 @@ const functions = (() => {
         title: "Function",
         key: "function",
         className: "name",
-        cell: (row) => titled(row.function),
+        cell: (row) => titled(row.function, labelMeanings.get(row.function)),
       }),
       { title: "Module", className: "module", cell: (row) => titled(row.module) },
       ...figures.map(sortable),

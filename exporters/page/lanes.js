@@ -1,17 +1,20 @@
 // A trace as lanes for the timeline: each is a row of bars that are in order and don't overlap.
 
-const bar = (kind, name, start, end, sample) => ({ kind, name, start, end, sample });
+// `order` is a call's place in its thread, which times alone can't tell: many calls take 0 ns.
+function bar(kind, name, start, end, sample, order) {
+  return { kind, name, start, end, sample, order };
+}
 
 const captureName = (capture) => capture.function ?? capture.label ?? capture.kind;
 
 function callLanes(calls) {
   const byDepth = new Map();
-  for (const call of calls) {
+  calls.forEach((call, order) => {
     if (!byDepth.has(call.depth)) byDepth.set(call.depth, []);
     byDepth
       .get(call.depth)
-      .push(bar("call", call.function, call.time_ns, call.time_ns + call.duration_ns, call));
-  }
+      .push(bar("call", call.function, call.time_ns, call.time_ns + call.duration_ns, call, order));
+  });
   return [...byDepth].sort(([a], [b]) => a - b).map(([, bars]) => bars);
 }
 

@@ -9,7 +9,8 @@ function element(tag, properties, ...children) {
 }
 
 const emptyNote = (text) => element("p", { className: "empty" }, text);
-const titled = (text) => element("span", { title: text }, text); // for cells that may be cut
+// For cells that may be cut.
+const titled = (text, title = text) => element("span", { title }, text);
 const countText = (count) => (count == null ? "–" : count.toLocaleString("en-US"));
 const plural = (count, noun) => `${countText(count)} ${noun}${count === 1 ? "" : "s"}`;
 const percentText = (share) => (share == null ? "–" : `${(share * 100).toFixed(1)}%`);
@@ -27,6 +28,13 @@ function durationText(ns, digits = 3) {
 
 // Such as [kernel]: time that belongs to no function.
 const isLabel = (name) => name.startsWith("[");
+const labelMeanings = new Map([
+  ["[kernel]", "CPU time in the kernel, where this source can't sample"],
+  ["[unsampled]", "CPU time that no sample stands for"],
+  ["[ptagent]", "The agent's own threads"],
+  ["[truncated]", "Stacks whose outer callers could not be found"],
+  ["[other]", "Rare stacks, merged to save memory"],
+]);
 
 function hashOf(text) {
   let hash = 7;

@@ -4,6 +4,11 @@ const timeline = (() => {
   const ROW = 18;
   const AXIS = 24;
   const GUTTER = 112;
+  const HAIRLINE = 6;
+  const GAP_MEANINGS = {
+    untraced: "Between windows: Intel PT records only what the CPU budget can decode",
+    older: "Before the newest windows; choose a span to load more",
+  };
   const canvas = $("timeline-canvas");
   const scroller = $("timeline-scroll");
   const pen = canvas.getContext("2d");
@@ -51,20 +56,35 @@ const timeline = (() => {
     pen.fillText(text.length > letters ? `${text.slice(0, letters - 1)}…` : text, x, y + 13);
   }
 
+  function drawBar(item, left, size, y, colours) {
+    pen.fillStyle = colours.colourOf(item);
+    pen.fillRect(GUTTER + left, y, size > 3 ? size - 1 : size, ROW - 1);
+    const cut = item.sample?.cut;
+    const before = cut && cut !== "end" ? "‹ " : "";
+    const after = cut && cut !== "start" ? " ›" : "";
+    if (size > 26) write(before + item.name + after, GUTTER + left + 3, y, size - 6, colours.ink);
+  }
+
+  // Samples of one function that are only a hairline apart make one bar, with room for its name.
   function drawBars(bars, y, colours) {
     const width = plotWidth();
     const scale = width / (view.end - view.start);
-    for (let i = barAfter(bars, view.start); i < bars.length && bars[i].start <= view.end;) {
+    const xOf = (time) => Math.min(Math.max((time - view.start) * scale, 0), width);
+    const isShown = (index) => index < bars.length && bars[index].start <= view.end;
+    for (let i = barAfter(bars, view.start); isShown(i); ) {
       const item = bars[i];
-      const left = Math.max((item.start - view.start) * scale, 0);
-      const size = Math.max(Math.min((item.end - view.start) * scale, width) - left, 1);
-      pen.fillStyle = colours.colourOf(item);
-      pen.fillRect(GUTTER + left, y, size > 3 ? size - 1 : size, ROW - 1);
-      const cut = item.sample?.cut;
-      const before = cut && cut !== "end" ? "‹ " : "";
-      const after = cut && cut !== "start" ? " ›" : "";
-      if (size > 26) write(before + item.name + after, GUTTER + left + 3, y, size - 6, colours.ink);
-      i = barAfter(bars, view.start + (left + size) / scale, i + 1); // past this pixel
+      const left = xOf(item.start);
+      let right = left;
+      do {
+        right = Math.max(xOf(bars[i].end), xOf(bars[i].start) + 1, right);
+        i = barAfter(bars, view.start + right / scale, i + 1); // past this pixel
+      } while (
+        item.kind === "sampled" &&
+        isShown(i) &&
+        bars[i].name === item.name &&
+        xOf(bars[i].start) - right < HAIRLINE
+      );
+      drawBar(item, left, right - left, y, colours);
     }
   }
 
@@ -90,7 +110,7 @@ const timeline = (() => {
     }
   }
 
-  // Ticks count from the view's left edge, whose own time is in the gutter.
+  // Ticks are at round times. The first has its own, and the others count from it.
   function drawAxis(colours) {
     const length = view.end - view.start;
     const rough = Math.max((length * 110) / plotWidth(), 1);
@@ -99,12 +119,13 @@ const timeline = (() => {
       .find((n) => n >= rough);
     pen.fillStyle = colours.paper;
     pen.fillRect(0, 0, scroller.clientWidth, AXIS);
-    write(lengthText(Math.round(view.start), 9), 16, 3, GUTTER - 10, colours.ink);
-    for (let offset = 0; offset < length; offset += step) {
-      const x = Math.round(GUTTER + (offset / length) * plotWidth());
+    const first = Math.ceil(view.start / step) * step || 0;
+    for (let offset = 0; first + offset < view.end; offset += step) {
+      const x = Math.round(GUTTER + ((first + offset - view.start) / length) * plotWidth());
       pen.fillStyle = colours.line;
       pen.fillRect(x, 4, 1, AXIS - 6);
-      if (offset) write(`+${lengthText(offset)}`, x + 4, 3, 100, colours.faint);
+      if (offset) write(`${first ? "+" : ""}${lengthText(offset)}`, x + 4, 3, 100, colours.faint);
+      else write(lengthText(first, 14), x + 4, 3, 108, colours.ink);
     }
   }
 
@@ -194,6 +215,7 @@ const timeline = (() => {
       module,
       what,
       `At ${lengthText(item.start, 10)}`,
+      item.kind === "gap" && GAP_MEANINGS[item.name],
       anchored === false && "Its outer callers are unknown",
     );
   }
@@ -250,7 +272,7 @@ const timeline = (() => {
       data.callCount ? plural(data.callCount, "call") : "No calls are traced",
       windows.length > 1 && !trigger && `${countText(windows.length)} windows`,
       plural(data.sampleCount, "stack sample"),
-      truncated && "cut to the longest calls and newest samples",
+      truncated && (data.callCount ? "only the longest calls" : "only the newest"),
       data.isUntimed && "the trace has no times",
     ]
       .filter(Boolean)
@@ -274,6 +296,7 @@ const timeline = (() => {
     data = rowsOf(trace);
     samplePeriod = trace.trigger ? 0 : trace.sample_period_ns; // a watch samples faster
     windows = windowsOf(data.rows);
+    $("timeline-windows").hidden = windows.length < 2;
     const filled = data.rows.filter((row) => row.bars.length);
     whole = {
       start: filled.reduce(

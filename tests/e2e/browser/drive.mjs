@@ -98,10 +98,11 @@ const scenarios = {
     await photograph(page, `${scenario}-dark`);
     assert.equal(await page.getAttribute("html", "data-theme"), "dark");
     assert.equal(await page.evaluate(() => window.hacked ?? document.querySelector("img")), null);
-    assert.ok(
-      JSON.parse(await downloaded(page, /Timeline (as Chrome|for Perfetto or)/)).traceEvents
-        .length > 1000,
-    );
+    const file = await downloaded(page, /Timeline (as Chrome|for Perfetto or)/);
+    const phases = JSON.parse(file).traceEvents.map((event) => event.ph);
+    const count = (phase) => phases.filter((other) => other === phase).length;
+    assert.deepEqual([..."BEC"].map(count), [4000, 4000, 8]);
+    assert.ok(count("b") > 16 && count("b") === count("e"));
     assert.deepEqual(
       requested.filter((address) => !address.startsWith(url)),
       [],
