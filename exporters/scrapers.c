@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "decode/base/util.h"
-#include "exporters/base/text.h"
+#include "exporters/base/labels.h"
 
 /* Pyroscope's are 16,000 samples, and 4 MiB before compression. */
 #define MAX_STACKS 15000

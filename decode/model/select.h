@@ -8,5 +8,5 @@
  *
  * `function` keeps its calls, the calls inside them, and the samples that have it on their stack.
  * Past `limit`, the longest calls and the newest samples are kept, and `truncated` is set; memory
- * then grows with the limit, and otherwise not at all. */
+ * then grows with the limit (see shortlist.h), and otherwise not at all. */
 struct pta_cursor *pta_select(struct pta_cursor *all, const struct pta_query *query);

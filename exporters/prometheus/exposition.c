@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "decode/base/util.h"
+#include "exporters/base/labels.h"
 #include "exporters/base/number.h"
 #include "exporters/base/text.h"
 #include "exporters/prometheus/metrics.h"

@@ -4,6 +4,7 @@
 #include <unistr.h>
 
 #include "decode/base/now.h"
+#include "exporters/base/labels.h"
 #include "exporters/base/text.h"
 #include "exporters/prometheus/series.h"
 

@@ -69,7 +69,7 @@ static void add_function(struct chrome_writer *writer, uint32_t function, struct
         pta_buffer_add(out, name.name, name.name_size);
 }
 
-/* Viewers give each id a track, named after its first event. */
+/* Viewers give each id a track, named after its first event. Older ones don't know id2. */
 static void write_async_edge(struct chrome_writer *writer, const struct pta_bar *bar, bool is_end,
                              struct pta_buffer *out)
 {
@@ -80,9 +80,8 @@ static void write_async_edge(struct chrome_writer *writer, const struct pta_bar 
                                  [PTA_TRACK_OFF_CPU] = { "off_cpu", "off CPU: " } };
     int tid = writer->timeline.tid;
     start_event(writer, is_end ? 'e' : 'b', is_end ? bar->end : bar->begin, out);
-    pta_buffer_printf(
-        out, ",\"cat\":\"%s\",\"id2\":{\"local\":\"%d%s\"},\"name\":", kinds[bar->track].category,
-        tid, bar->track == PTA_TRACK_SAMPLES ? "" : bar->label);
+    pta_buffer_printf(out, ",\"cat\":\"%s\",\"id\":\"%d%s\",\"name\":", kinds[bar->track].category,
+                      tid, bar->track == PTA_TRACK_SAMPLES ? "" : bar->label);
     if (bar->label)
         pta_buffer_printf(out, "\"%s%s (thread %d)\"", kinds[bar->track].prefix, bar->label, tid);
     else

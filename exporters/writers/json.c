@@ -5,6 +5,7 @@
 #include <time.h>
 
 #include "decode/base/util.h"
+#include "exporters/base/labels.h"
 #include "exporters/base/number.h"
 #include "exporters/base/text.h"
 

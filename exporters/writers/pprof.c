@@ -4,6 +4,7 @@
 
 #include "decode/base/util.h"
 #include "exporters/base/gzip.h"
+#include "exporters/base/labels.h"
 #include "exporters/base/protobuf.h"
 #include "exporters/base/text.h"
 #include "exporters/writers/tree.h"

@@ -6,6 +6,10 @@
 
 /* Under this slice in every viewer, so that a run of samples is never taken for a call. */
 #define SAMPLES_LABEL "[stack samples, not calls]"
+/* Perfetto drops slices past 255 levels, or lately 512, and then their ends close the wrong ones. A
+ * level is left for the slice that stands for the rest, and one for a sample's instant. */
+#define MAX_NESTING 253
+#define TOO_DEEP_LABEL "[nested too deeply to show]"
 
 const char *pta_cut_name(unsigned flags)
 {
@@ -71,6 +75,9 @@ static void add_call(struct pta_tracks *timeline, const struct pta_event *event,
 {
     struct pta_bar slice = slice_of(timeline, PTA_TRACK_CALLS, event);
     end_calls(timeline, event->depth, slice.begin, out);
+    if (timeline->calls.count > MAX_NESTING)
+        return;
+    slice.label = timeline->calls.count == MAX_NESTING ? TOO_DEEP_LABEL : NULL;
     slice.begin = pta_max(slice.begin, timeline->reached[PTA_TRACK_CALLS]);
     slice.end = pta_max(slice.end, slice.begin);
     if (timeline->calls.count)
@@ -99,15 +106,16 @@ static void change_frames(struct pta_tracks *timeline, const struct pta_event *e
                           struct pta_buffer *out)
 {
     const struct pta_cursor *cursor = timeline->base.input.cursor;
-    uint32_t count = (uint32_t)pta_min(event->depth, PTA_MAX_STACK_DEPTH) + 1;
+    uint32_t count = (uint32_t)pta_min(event->depth, MAX_NESTING) + 1;
     for (uint32_t i = 0; i < count; i++) {
+        const char *label = !i ? SAMPLES_LABEL : i == MAX_NESTING ? TOO_DEEP_LABEL : NULL;
         uint32_t function =
-            i ? pta_catalog_frame(cursor->catalog, event->frames[i - 1])->function : 0;
+            label ? 0 : pta_catalog_frame(cursor->catalog, event->frames[i - 1])->function;
         if (i < timeline->frame_count && timeline->frames[i].function == function)
             continue;
         end_frames(timeline, i, time, out);
         timeline->frames[timeline->frame_count++] =
-            (struct pta_bar){ PTA_TRACK_SAMPLES, i ? NULL : SAMPLES_LABEL, function, 0, time, 0 };
+            (struct pta_bar){ PTA_TRACK_SAMPLES, label, function, 0, time, 0 };
         begin(timeline, &timeline->frames[i], out);
     }
     end_frames(timeline, count, time, out);

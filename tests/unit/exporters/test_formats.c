@@ -315,6 +315,28 @@ static void chrome_slices_nest_and_no_sample_passes_for_a_call(void **state)
                      occurrences(out.bytes, "\"ph\":\"E\""));
 }
 
+/* Each thread is one recursion. */
+static int recursing_next(struct pta_cursor *cursor, struct pta_event *event)
+{
+    static uint32_t depth;
+    int result = timed_next(cursor, event);
+    if (event->kind == PTA_EVENT_THREAD)
+        depth = 0;
+    else
+        *event = (struct pta_event){ PTA_EVENT_CALL, .function = data.serve, .depth = depth++,
+                                     .tsc = event->tsc, .end_tsc = 2 * SYNTHETIC_START };
+    return result;
+}
+
+static void nesting_stays_within_what_perfetto_takes(void **state)
+{
+    (void)state;
+    export_with("perfetto", (struct pta_export){ .cursor = changed_cursor(recursing_next) });
+    assert_int_equal(occurrences(out.bytes, "\"ph\":\"B\""), SYNTHETIC_THREADS * 254);
+    assert_int_equal(occurrences(out.bytes, "\"ph\":\"E\""), SYNTHETIC_THREADS * 254);
+    assert_int_equal(occurrences(out.bytes, "[nested too deeply to show]"), SYNTHETIC_THREADS * 2);
+}
+
 /* Moves each sample after its wait has begun, as a watch reads a blocked thread's stack. */
 static int blocked_next(struct pta_cursor *cursor, struct pta_event *event)
 {
@@ -535,6 +557,7 @@ int main(void)
         TEST(a_label_called_thread_leaves_the_threads_name_in_pprof),
         TEST(long_names_count_towards_a_scrapers_limit),
         TEST(chrome_slices_nest_and_no_sample_passes_for_a_call),
+        TEST(nesting_stays_within_what_perfetto_takes),
         TEST(a_blocked_threads_stack_spans_its_wait),
         TEST(pftrace_is_small_balanced_and_in_order_on_each_track),
         TEST(hostile_names_stay_text_in_every_format),
