@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -40,6 +41,16 @@ PTA_OVERRIDE int pthread_key_create(pthread_key_t *key, void (*destructor)(void 
 {
     (void)key, (void)destructor;
     return EAGAIN;
+}
+
+/* libunwind tries this as it starts, for local unwinding, which the agent doesn't use. systemd's
+ * @system-service kills for it. */
+// NOLINTNEXTLINE(readability-non-const-parameter)
+PTA_OVERRIDE int mincore(void *start, size_t size, unsigned char *pages)
+{
+    (void)start, (void)size, (void)pages;
+    errno = ENOSYS;
+    return -1;
 }
 
 /* write faults as harmlessly as process_vm_readv does, and every filter allows it. */

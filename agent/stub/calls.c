@@ -28,7 +28,7 @@ const struct pta_system_call pta_system_calls[] = {
     NEEDED(dup3), NEEDED(epoll_create1), NEEDED(epoll_ctl), NEEDED(epoll_wait), NEEDED(eventfd2),
     NEEDED(fallocate), NEEDED(fcntl), NEEDED(ftruncate), NEEDED(getdents64), NEEDED(getpeername),
     NEEDED(getpgid), NEEDED(getrusage), NEEDED(getsockname), NEEDED(getsockopt), NEEDED(getuid),
-    NEEDED(ioctl), NEEDED(kill), NEEDED(listen), NEEDED(lseek), NEEDED(memfd_create), NEEDED(mincore), NEEDED(pipe2),
+    NEEDED(ioctl), NEEDED(kill), NEEDED(listen), NEEDED(lseek), NEEDED(memfd_create), NEEDED(pipe2),
     NEEDED(poll), NEEDED(ppoll), NEEDED(pread64), NEEDED(prlimit64), NEEDED(pwrite64),
     NEEDED(readlink), NEEDED(recvfrom), NEEDED(recvmsg), NEEDED(rename), NEEDED(sched_getaffinity),
     NEEDED(sched_getscheduler), NEEDED(sendmsg), NEEDED(sendto), NEEDED(setsockopt),

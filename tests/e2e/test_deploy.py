@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -22,10 +23,40 @@ def test_the_seccomp_addition_allows_one_call():
     assert after == profile((["read"], allow), (["bpf"], deny), ([call], allow))
 
 
-def test_systemd_accepts_the_drop_ins_on_debians_redis(tmp_path):
-    unit = Path("/lib/systemd/system/redis-server.service")
-    if not unit.exists():
-        pytest.skip("redis's unit is not installed")
+@pytest.fixture
+def unit():
+    path = Path("/lib/systemd/system/redis-server.service")
+    return path if path.exists() else pytest.skip("redis's unit is not installed")
+
+
+def calls_named(name):
+    if not name.startswith("@"):
+        return {name}
+    members = re.findall(r"^ +([@\w-]+)$", run(tool("systemd-analyze"), "syscall-filter", name), re.M)
+    return set().union(*map(calls_named, members))
+
+
+def calls_allowed_by(*files):
+    allowed = set()
+    for line in re.findall(r"^SystemCallFilter=(.*)", "".join(file.read_text() for file in files), re.M):
+        calls = set().union(*map(calls_named, line.lstrip("~").split()))
+        allowed = allowed - calls if line.startswith("~") else allowed | calls
+    return allowed
+
+
+@pytest.mark.parametrize(
+    "drop_in, source", [("ptagent.conf", "timer"), pytest.param("ptagent-hardened.conf", "perf", marks=needs_perf)]
+)
+def test_the_agent_works_under_the_filter_of_debians_redis(start, public, unit, drop_in, source):
+    allowed = ",".join(calls_allowed_by(unit, DEPLOY / "systemd" / drop_in))
+    command = [sys.executable, ROOT / "tests/e2e/allowing.py", allowed]
+    command += ["env", f"LD_PRELOAD={public}/libptagent.so", public / "split"]
+    host = start(command, env={"LD_PRELOAD": ""}, source=source if source == "perf" else None).ready()
+    wait_for(lambda: any("major" in sample["stack"] for sample in host.samples(kind="stack")), "stacks")
+    assert host.json("/status")["source"] == source
+
+
+def test_systemd_accepts_the_drop_ins_on_debians_redis(unit, tmp_path):
     shutil.copy(unit, tmp_path)
     shutil.copytree(DEPLOY / "systemd", tmp_path / "redis-server.service.d")
     command = [tool("systemd-analyze"), "verify", "--man=no", tmp_path / unit.name]
