@@ -39,9 +39,10 @@ static bool start_block(struct pta_sample_log *log, uint64_t *evictions)
         return false;
     *evictions += !log->spare;
     struct pta_sample_block *block = pop(log->spare ? &log->spare : &log->oldest);
+    log->newest = log->oldest ? log->newest : NULL;
     block->newer = NULL;
     block->used = 0;
-    *(log->oldest ? &log->newest->newer : &log->oldest) = block;
+    *(log->newest ? &log->newest->newer : &log->oldest) = block;
     log->newest = block;
     return true;
 }

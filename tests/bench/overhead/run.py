@@ -7,6 +7,7 @@ Parts: slowdown samples memory start idle threads, all run by default; and soak,
 
 import os
 import re
+import signal
 import statistics
 import sys
 import tempfile
@@ -97,6 +98,7 @@ def soak(_):
 
 
 def main(names):
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the hosts are ended too
     parts = {part.__name__: part for part in (slowdown, samples, memory, start, idle, threads, soak)}
     if not set(names) <= parts.keys():
         sys.exit(__doc__)
