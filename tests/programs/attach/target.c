@@ -80,11 +80,18 @@ static void *work(void *unused)
     return unused;
 }
 
+/* It is often preempted inside malloc, and leaves more of a small machine to the agent. */
+static void *work_meekly(void *unused)
+{
+    (void)!nice(8);
+    return work(unused);
+}
+
 static void churn_on_threads(void)
 {
     pthread_t threads[WORKERS];
     for (size_t i = 0; i < WORKERS; i++)
-        require(pthread_create(&threads[i], NULL, work, NULL) == 0, "no thread");
+        require(pthread_create(&threads[i], NULL, i ? work_meekly : work, NULL) == 0, "no thread");
     say("started");
     churn_memory();
     for (size_t i = 0; i < WORKERS; i++)
