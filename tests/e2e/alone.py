@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE, TOOL_PATH, environment, tool
+from harness import PATIENCE, TOOL_PATH, attempt, environment, run, tool
 
 UNSHARE = "unshare --map-user=1000 --map-group=1000 --keep-caps --net --pid --mount-proc --kill-child".split()
 
@@ -15,16 +15,12 @@ UNSHARE = "unshare --map-user=1000 --map-group=1000 --keep-caps --net --pid --mo
 def run_alone(script, folder):
     """The output of a bash script that must succeed."""
     tool("ip")
-    if subprocess.run([*UNSHARE, "mount", "-t", "tmpfs", "tmpfs", "/run"], capture_output=True).returncode:
+    if attempt(*UNSHARE, "mount", "-t", "tmpfs", "tmpfs", "/run").returncode:
         pytest.skip("user namespaces are not allowed")
-    done = subprocess.run(
-        [*UNSHARE, "bash", "-c", f". '{Path(__file__).with_suffix('.bash')}'\n{script}"],
+    return run(
+        *[*UNSHARE, "bash", "-c", f". '{Path(__file__).with_suffix('.bash')}'\n{script}"],
         cwd=folder,
         env=environment() | {"PATH": TOOL_PATH, "PATIENCE": str(PATIENCE), "PPROF_TMPDIR": str(folder)},
         stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
         timeout=5 * PATIENCE,
     )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout

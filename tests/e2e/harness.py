@@ -51,11 +51,9 @@ def tool(name):
     return path or pytest.skip(f"{name} is not installed")
 
 
-def run(*command, timeout=PATIENCE, **options):
+def run(*command, **options):
     """The output of a command that must succeed."""
-    done = subprocess.run(
-        [str(word) for word in command], capture_output=True, text=True, timeout=timeout, **options
-    )
+    done = attempt(*command, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
