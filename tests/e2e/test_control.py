@@ -84,7 +84,7 @@ def config_of(host, name):
 
 @needs_model
 def test_psb_period_is_checked_against_the_cpu(start, public):
-    host = two_workers(start, public, model=[], buffer="256K", memory="16M")
+    host = two_workers(start, public, model=[], buffer="64K", memory="16M")
     alpha = threads_of(host)["alpha"]["tid"]
     for period in (0, 5):
         host.json(f"/start?psb_period={period}", "POST")
@@ -92,7 +92,8 @@ def test_psb_period_is_checked_against_the_cpu(start, public):
         host.json(f"/start?tid={alpha}&psb_period={5 - period}", "POST")
         assert config_of(host, "alpha") >> PSB_PERIOD_SHIFT == 5 - period
         assert config_of(host, "beta") >> PSB_PERIOD_SHIFT == period
-        wait_for(lambda: host.samples(f"tid={alpha}&seconds=0.2&limit=5", "call"), "calls")
+        since = f"tid={alpha}&from={now_ns(host)}&limit=5"
+        wait_for(lambda since=since: host.samples(since, "call"), "calls")
 
     before = config_of(host, "alpha")
     for target in ("", f"tid={alpha}&"):
@@ -111,16 +112,16 @@ def test_a_psb_period_that_the_cpu_lacks_leaves_the_host_unprofiled(start, publi
 
 @needs_model
 def test_with_tsc_off_no_time_is_invented(start, public):
-    host = two_workers(start, public, model=[], tsc="off", memory="16M")
+    host = two_workers(start, public, model=[], tsc="off", buffer="32K", memory="16M")
     assert not config_of(host, "alpha") & TSC_BIT
-    calls = wait_for(lambda: host.samples("", "call"), "calls")
+    calls = wait_for(lambda: host.samples("limit=100", "call"), "calls")
     assert all(c["tsc"] is c["time_ns"] is c["duration_ns"] is None for c in calls)
     assert "PTAGENT_TSC=on" in refusal(host, "/start?timing=fine", 400)["error"]
 
     host.json("/start?tsc=on&timing=fine&buffer=64K", "POST")
     assert config_of(host, "alpha") & (TSC_BIT | CYC_BIT) == TSC_BIT | CYC_BIT
     assert threads_of(host)["alpha"]["buffer"] == 65536
-    wait_for(lambda: any(c["duration_ns"] for c in host.samples("", "call")), "timed calls")
+    wait_for(lambda: any(c["duration_ns"] for c in host.samples("limit=100", "call")), "timed calls")
 
 
 @needs_model

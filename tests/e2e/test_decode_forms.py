@@ -20,7 +20,7 @@ from decoding import (
     refusal,
     take_apart,
 )
-from harness import PROGRAMS, attempt, needs_model, tool
+from harness import PROGRAMS, attempt, needs_model, run, tool
 
 pytestmark = needs_model
 ROUNDS = 100
@@ -334,6 +334,18 @@ def test_a_missing_or_rebuilt_program_is_named_with_the_remedy(tmp_path):
     for library in {body[56:].rstrip(b"\0").decode() for _, body in run_.mappings} - {str(program)}:
         (moved.parent / Path(library).name).symlink_to(library)
     assert decode(path, "--symfs", moved.parent).counts == run_.counts
+
+
+def test_only_stripped_files_that_matter_are_named_and_the_remedy_once(tmp_path):
+    program, plugins = tmp_path / "program", [tmp_path / f"{name}.so" for name in ("a", "b")]
+    for original, copy in zip([RECORDED, *[PROGRAMS / "librecorded_first.so"] * 2], [program, *plugins]):
+        run(tool("strip"), "-o", copy, original)
+    record(tmp_path / "perf.data", ROUNDS, *plugins, program=program)
+    listed = decode(tmp_path / "perf.data", "--format", "json", "--limit", 1).messages
+    assert "a.so is stripped" in listed and "b.so is stripped" in listed
+    assert listed.count("PTAGENT_DEBUG_DIR") == 1
+    reported = decode(tmp_path / "perf.data").messages
+    assert "program is stripped" in reported and "a.so" not in reported
 
 
 def test_raw_traces_take_their_code_from_sideband_or_elf_files(source, single, save):

@@ -58,7 +58,7 @@ def peak_mib(path, *arguments):
     """GNU time is small, where a child of this process would start out with all of its memory."""
     log = path.with_suffix(".time")
     command = [tool("time"), "-o", log, "-f", "%M", PTAGENT, "decode", path, *arguments]
-    subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+    subprocess.run(command, stdout=subprocess.DEVNULL, env={"TMPDIR": path.parent}, check=True)
     return int(log.read_text()) / 1024
 
 

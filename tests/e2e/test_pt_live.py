@@ -4,10 +4,10 @@ import bisect
 import collections
 import dataclasses
 import struct
-import subprocess
 
+import harness
 import pytest
-from harness import PROGRAMS, needs_model, tool, wait_for
+from harness import PROGRAMS, PTMODEL, attempt, needs_model, tool, wait_for
 
 pytestmark = needs_model
 
@@ -29,7 +29,7 @@ class Call:
 
 
 def symbols(path):
-    lines = subprocess.check_output([tool("nm"), "--defined-only", path], text=True).splitlines()
+    lines = harness.run(tool("nm"), "--defined-only", path).splitlines()
     rows = (line.split() for line in lines)
     return {name: int(address, 16) for address, _, name in rows if name.startswith("work_")}
 
@@ -169,12 +169,12 @@ def run(start, tmp_path):
 def work_until(live, command, enough):
     """Repeats the work until its windows are enough, since the agent decides what it traces."""
 
-    def attempt():
+    def once():
         live.ask(command)
         windows = live.check()
         return windows if enough(windows) else None
 
-    return wait_for(attempt, "enough windows")
+    return wait_for(once, "enough windows")
 
 
 @pytest.mark.parametrize(
@@ -202,6 +202,11 @@ def test_busy_threads_fill_their_rings_and_the_rest_is_a_marked_gap(run):
         return len(windows) > len(threads) and any(thread["gaps"] for thread in threads)
 
     work_until(live, "work 2 600 0", has_gaps)
+
+
+def test_the_agents_tail_is_never_overrun():
+    done = attempt(PTMODEL, "--no-agent", "--locked-memory", "64M", PROGRAMS / "model_agent_ring", "*")
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def test_bytes_after_a_truncation_are_not_joined_to_those_before(run):

@@ -54,6 +54,14 @@ def perf_data():
             pf.record(67, bytes(4) + b"i" * 24 + b"/other\0\0"),
         ]
     )
+    # A zstd frame with one stored block, in the two kinds of record.
+    plain, file.sideband = b"".join(file.sideband), []
+    frame = b"\x28\xb5\x2f\xfd\x00\x50" + (len(plain) << 3).to_bytes(3, "little") + plain
+    yield (
+        file.as_pipe()
+        + pf.record(pf.COMPRESSED, frame[:99])
+        + pf.record(pf.COMPRESSED2, struct.pack("<Q", len(frame) - 99) + frame[99:] + bytes(2))
+    )
     trace = machine_after_a_run("thread").rings[8].bytes
     file = pf.PerfFile(snapshot=True)
     file.start(CHILD, "program", [MAPPING])

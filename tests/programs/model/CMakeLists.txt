@@ -10,6 +10,9 @@ add_executable(model_client client.c perf.c judge.c workload.c check_calls.c che
                check_rings.c check_samples.c check_streams.c)
 target_link_libraries(model_client ${IPT_LIBRARY} PkgConfig::CMOCKA Threads::Threads)
 
+add_executable(model_agent_ring client.c workload.c agent_ring.c)
+target_link_libraries(model_agent_ring pta_agent PkgConfig::CMOCKA Threads::Threads)
+
 # At fixed addresses and without tail calls, so that the truth is easy to name.
 add_executable(model_live live.c)
 target_compile_options(model_live PRIVATE -fno-optimize-sibling-calls)
