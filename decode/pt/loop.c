@@ -4,6 +4,7 @@
 
 #define TIP_MASK 0x1f
 #define TIP_OPCODE 0x0d
+#define TIP_SIZES 0x19177531U /* a digit for each form, which is quicker than a table */
 #define CYC_MASK 7
 #define SHORT_CYC 3
 #define LONGER_CYC 7
@@ -37,7 +38,6 @@ void pta_loop_init(struct pta_loop *loop)
     static const struct pta_tip_forms forms = {
         .given = { 0, 0xffff, 0xffffffff, 0xffffffffffff, 0xffffffffffff, 0, UINT64_MAX, 0 },
         .kept = { 0, UINT64_MAX << 16, UINT64_MAX << 32, 0, UINT64_MAX << 48, 0, 0, 0 },
-        .size = { 1, 3, 5, 7, 7, 1, 9, 1 },
     };
     loop->tips = forms;
     memset(loop->tnt_sides, PTA_NO_SIDE, sizeof loop->tnt_sides);
@@ -303,7 +303,7 @@ PTA_HOT enum pta_loop_stop take_uncompressed_return(struct run *run, const struc
 PTA_HOT enum pta_loop_stop take_tip(struct run *run, size_t form)
 {
     struct pta_loop *loop = run->loop;
-    struct tip tip = { .end = run->at + loop->tips.size[form] };
+    struct tip tip = { .end = run->at + (TIP_SIZES >> form * 4 & 0xf) };
     if (PTA_UNLIKELY(tip.end > loop->end))
         return PTA_LOOP_AT_CUT_PACKET;
     tip.address =

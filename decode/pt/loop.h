@@ -21,9 +21,9 @@ enum pta_loop_stop {
     PTA_LOOP_OUTLIER,         /* a call lies outside its histogram; all else is done */
 };
 
-/* By the high bits of a TIP: which bits of the address it gives and keeps, and its size. */
+/* By the high bits of a TIP: which bits of the address it gives, and which it keeps. */
 struct pta_tip_forms {
-    uint64_t given[8], kept[8], size[8];
+    uint64_t given[8], kept[8];
 };
 
 struct pta_loop {

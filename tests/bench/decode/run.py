@@ -27,11 +27,11 @@ def timed(*command, output=subprocess.PIPE):
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime, done.stdout
 
 
-def record(path, command, timing, size):
+def record(path, command, timing, size, profile):
     """Returns the true counts."""
     totals = path.with_suffix(".json")
     options = ["--record", path, "--totals", totals, "--timing", timing, "--max-bytes", size]
-    timed(BUILD / "ptmodel", *options, *command, output=subprocess.DEVNULL)
+    timed(BUILD / "ptmodel", "--profile", profile, *options, *command, output=subprocess.DEVNULL)
     return json.loads(totals.read_text())
 
 
@@ -48,9 +48,9 @@ def require(condition, complaint):
         raise SystemExit(complaint)
 
 
-def check_calls(path, command, timing, size):
+def check_calls(path, command, timing, options):
     """libipt's instruction decoder is too slow to compare every call of a large trace."""
-    record(path, command, timing, size)
+    record(path, command, timing, options.check_size, options.profile)
     for form in ("functions", "json"):
         fast = decode(path, "--format", form)[1]
         libipt = decode(path, "--format", form, "--decoder", "libipt")[1]
@@ -58,7 +58,7 @@ def check_calls(path, command, timing, size):
 
 
 def measure(path, command, timing, options):
-    true = record(path, command, timing, options.size)
+    true = record(path, command, timing, options.size, options.profile)
     libipt = min((side("libipt", path) for _ in range(options.repeat)), key=lambda s: s["seconds"])
     ours, output = min(decode(path, "--format", "functions") for _ in range(options.repeat))
     live = min(side("live", path)["seconds"] for _ in range(options.repeat))
@@ -82,6 +82,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--programs", nargs="+", choices=PROGRAMS, default=list(PROGRAMS))
     parser.add_argument("--timing", nargs="+", choices=("mtc", "cyc"), default=["mtc", "cyc"])
+    parser.add_argument("--profile", default="sapphire-rapids", help="the model's CPU")
     parser.add_argument("--size", default="128M", help="of each trace (128M)")
     parser.add_argument("--check-size", default="2M", help="of those compared call by call (2M)")
     parser.add_argument("--repeat", type=int, default=2, help="runs, of which the best counts (2)")
@@ -97,7 +98,7 @@ def main():
         for name in options.programs:
             command = command_of(name, Path(folder))
             for timing in options.timing:
-                check_calls(path, command, timing, options.check_size)
+                check_calls(path, command, timing, options)
                 ratio, cells = measure(path, command, timing, options)
                 ratios[timing].append(ratio)
                 show([name, timing, *cells])
