@@ -3,9 +3,9 @@
  * they are a few pages, and libunwind aborts when it gets none. */
 #include <sys/mman.h>
 #include <sys/syscall.h>
-#include <unistd.h>
 
 #include "agent/runtime/internal.h"
+#include "agent/timer/raw.h"
 #include "decode/base/util.h"
 
 static struct {
@@ -23,25 +23,41 @@ static void remember(void *start, size_t size)
         }
 }
 
+static void forget(void *start)
+{
+    for (size_t i = 0; i < PTA_COUNT(mappings); i++)
+        if (mappings[i].start == start)
+            mappings[i].start = NULL;
+}
+
+/* Declared with fixed arguments, which x86-64 passes just as it does variable ones. */
+PTA_OVERRIDE long pta_syscall(long number, long a, long b, long c, long d, long e,
+                              long f) __asm__("syscall");
+
+/* libunwind 1.8 maps its pools this way. */
+long pta_syscall(long number, long a, long b, long c, long d, long e, long f)
+{
+    if (number == SYS_munmap)
+        forget((void *)a);
+    long result = pta_raw_to_libc(pta_raw_call(number, a, b, c, d, e, f));
+    if (number == SYS_mmap && result != -1 && pta_runtime_link && !a &&
+        (int)d == (MAP_PRIVATE | MAP_ANONYMOUS))
+        remember((void *)result, (size_t)b);
+    return result;
+}
+
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 
 PTA_OVERRIDE void *mmap(void *address, size_t size, int protection, int flags, int file,
                         off_t offset)
 {
-    /* The same function under its other name, which is still libc's. */
-    void *start = mmap64(address, size, protection, flags, file, offset);
-    if (start != MAP_FAILED && pta_runtime_link && !address &&
-        flags == (MAP_PRIVATE | MAP_ANONYMOUS))
-        remember(start, size);
-    return start;
+    return (void *)pta_syscall(SYS_mmap, (long)address, (long)size, protection, flags, file,
+                               offset);
 }
 
 PTA_OVERRIDE int munmap(void *start, size_t size)
 {
-    for (size_t i = 0; i < PTA_COUNT(mappings); i++)
-        if (mappings[i].start == start)
-            mappings[i].start = NULL;
-    return (int)syscall(SYS_munmap, start, size);
+    return (int)pta_syscall(SYS_munmap, (long)start, (long)size, 0, 0, 0, 0);
 }
 
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

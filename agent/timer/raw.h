@@ -18,6 +18,15 @@ static inline long pta_raw_call(long number, long a, long b, long c, long d, lon
     return number;
 }
 
+/* A raw call's result as libc gives it: -1 and errno for a failure. */
+static inline long pta_raw_to_libc(long result)
+{
+    if (result >= 0 || result < -4095)
+        return result;
+    errno = (int)-result;
+    return -1;
+}
+
 /* The kernel reads a new signal mask before it finds that the operation makes no sense. */
 static inline bool pta_raw_is_readable(uintptr_t address)
 {
