@@ -98,7 +98,6 @@ static enum pta_stop for_prctl(long option, long operation)
     case PR_SET_KEEPCAPS:
     case PR_SET_SECUREBITS:
     case PR_CAPBSET_DROP:
-    case PR_SET_NO_NEW_PRIVS:
         return for_one_thread(PTA_STOP_PAUSE);
     default:
         return PTA_RUN;
@@ -142,12 +141,8 @@ static long pass_on(const long *words)
     if (pta_next.next_syscall)
         return pta_next.next_syscall(words[0], words[1], words[2], words[3], words[4], words[5],
                                      words[6]);
-    long result =
-        pta_raw_call(words[0], words[1], words[2], words[3], words[4], words[5], words[6]);
-    if (result >= 0 || result < -4095)
-        return result;
-    errno = (int)-result;
-    return -1;
+    return pta_raw_to_libc(
+        pta_raw_call(words[0], words[1], words[2], words[3], words[4], words[5], words[6]));
 }
 
 static bool installs_filter(const long *words)

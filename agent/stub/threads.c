@@ -77,7 +77,10 @@ static void *thread_main(void *argument)
     struct place *place = argument;
     prctl(PR_SET_NAME, place->name);
     pta_stub_link.agent_tids[place - places] = gettid();
-    if (place != places) {
+    if (place == places) {
+        /* It runs no program. So it need not start again when the host asks for the same. */
+        prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+    } else {
         pta_bell_ring(&started);
         pta_stub_runtime->enter_thread();
     }

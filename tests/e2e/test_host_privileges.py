@@ -48,7 +48,7 @@ def test_nothing_changes_for_a_host_that(same, case, source):
 
 def rights(task):
     lines = (task / "status").read_text().splitlines()
-    return [line for line in lines if re.match("Uid|Gid|Groups|Cap|NoNewPrivs|Seccomp", line)]
+    return [line for line in lines if re.match("Uid|Gid|Groups|Cap|Seccomp", line)]
 
 
 def has_the_hosts_rights(run):
@@ -57,6 +57,8 @@ def has_the_hosts_rights(run):
     assert len(tasks) > 1
     for task in tasks:
         assert rights(task) == rights(main)
+        if (task / "comm").read_text().startswith("ptagent"):
+            assert "NoNewPrivs:\t1" in (task / "status").read_text()
 
 
 @needs_root

@@ -110,6 +110,7 @@ CASE(forbids_itself_processes)
 {
     become_nobody();
     CHECK(setrlimit(RLIMIT_NPROC, &(struct rlimit){ 0, 0 }) == 0);
+    CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
     work_after();
 }
 
