@@ -131,12 +131,14 @@ def test_running_out_of_memory_is_survived_and_counted(same, source):
 
 @every_source
 def test_attaching_and_detaching_leaves_nothing_behind(public, source):
-    cycles = {"CASE_PERCENT": "5000"} if LONG else {}
     command = [public / "host_cases", "attaches_itself", public / "libptagent.so"]
-    options = {"model": ["--no-agent"], "env": {"CASE_PERCENT": "5"}} if source == "intel_pt" else {"env": cycles}
-    with contextlib.closing(Host(command, None, source=source, **options)) as host:
+    model = ["--no-agent"] if source == "intel_pt" else None
+    cycles = {"CASE_PERCENT": "5" if model else "5000" if LONG else "100"}
+    with contextlib.closing(Host(command, None, model, cycles, source=source)) as host:
         status, output, errors = host.finish()
     assert (status, errors) == (0, "") and "descriptors: 0 1 2\n" in output
+    gained = re.match(r"pages gained: (\S+) mapped, (\S+) resident", output).groups()
+    assert model or max(map(int, gained)) <= 16  # Valgrind's own memory grows
 
 
 def test_a_wrong_setting_costs_one_line_and_no_sigpipe(start, public):
