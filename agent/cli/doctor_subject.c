@@ -75,11 +75,11 @@ static int read_status(const json_t *status, const char *source, struct pta_erro
     const char *name, *cause, *remedy;
     size_t index;
     json_t *reason;
-    json_array_foreach(json_object_get(status, "reasons"), index,
-                       reason) if (json_unpack(reason, "{ssssss}", "source", &name, "cause", &cause,
-                                               "remedy", &remedy) == 0 &&
-                                   strcmp(name, source) == 0) return pta_fail(error, ENODEV, remedy,
-                                                                              "%s", cause);
+    json_array_foreach (json_object_get(status, "reasons"), index, reason)
+        if (json_unpack(reason, "{ssssss}", "source", &name, "cause", &cause, "remedy", &remedy) ==
+                0 &&
+            strcmp(name, source) == 0)
+            return pta_fail(error, ENODEV, remedy, "%s", cause);
     name = json_string_value(json_object_get(status, "source"));
     return name && strcmp(name, source) == 0 ? 0 : -EAGAIN;
 }

@@ -39,8 +39,7 @@ int pta_check_known_calls(const json_t *trace, const char *expected, bool timed,
     size_t index, count = 0;
     json_int_t first_depth = 0;
     const json_t *sample;
-    json_array_foreach(samples_of(trace), index, sample)
-    {
+    json_array_foreach (samples_of(trace), index, sample) {
         const char *name = known_name(sample, "call");
         if (!name)
             continue;
@@ -69,7 +68,9 @@ static bool has_frame(const json_t *stack, const char *name)
 {
     size_t index;
     const json_t *frame;
-    json_array_foreach(stack, index, frame) if (strcmp(text_of(frame), name) == 0) return true;
+    json_array_foreach (stack, index, frame)
+        if (strcmp(text_of(frame), name) == 0)
+            return true;
     return false;
 }
 
@@ -77,8 +78,7 @@ int pta_check_known_stacks(const json_t *trace, struct pta_error *result)
 {
     size_t index, count = 0, heavy = 0;
     const json_t *sample;
-    json_array_foreach(samples_of(trace), index, sample)
-    {
+    json_array_foreach (samples_of(trace), index, sample) {
         const json_t *stack = json_object_get(sample, "stack");
         bool is_heavy = has_frame(stack, PTA_KNOWN_PREFIX "heavy");
         if (!is_heavy && !has_frame(stack, PTA_KNOWN_PREFIX "light"))

@@ -20,7 +20,8 @@ static bool claim(json_t *value, pid_t pid, int depth)
     size_t index;
     json_t *inner;
     bool fits = depth < MAX_DEPTH;
-    json_array_foreach(value, index, inner) fits = fits && claim(inner, pid, depth + 1);
+    json_array_foreach (value, index, inner)
+        fits = fits && claim(inner, pid, depth + 1);
     json_object_foreach (value, key, inner)
         fits = fits && claim(inner, pid, depth + 1);
     const json_t *claimed = json_object_get(value, "pid");
@@ -45,8 +46,9 @@ static int concatenate(json_t *to, const json_t *from)
 {
     size_t index;
     json_t *row;
-    json_array_foreach(from, index, row) if ((json_object_get(row, "pid") || !has_row(to, row)) &&
-                                             json_array_append(to, row) != 0) return -ENOMEM;
+    json_array_foreach (from, index, row)
+        if ((json_object_get(row, "pid") || !has_row(to, row)) && json_array_append(to, row) != 0)
+            return -ENOMEM;
     return 0;
 }
 

@@ -316,6 +316,9 @@ static int claim(const struct search *search, const pta_doors *visited)
         close(door);
         return listener;
     }
+    /* Relatives that have a server of their own will not come. */
+    if (family->has_estranged_kin)
+        family->survivors.count = 0;
     /* /status may be asked as soon as the hub is open. */
     if (listener >= 0)
         family->link->birth.port = pta_listener_port(&family->service.address);

@@ -1,7 +1,9 @@
 #include "agent/family/survivors.h"
 
 #include <dirent.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "agent/family/board.h"
@@ -18,8 +20,20 @@ static bool may_have_counters(pid_t pid)
     return is_followed < 0 ? pta_has_agent_thread(pid) : is_followed;
 }
 
+/* Each network namespace has a file of its own here, and every user may look at it. */
+static bool is_in_another_network(pid_t pid)
+{
+    char path[32];
+    struct stat theirs, ours;
+    snprintf(path, sizeof path, "/proc/%d/net/unix", pid);
+    return stat(path, &theirs) == 0 && stat("/proc/thread-self/net/unix", &ours) == 0 &&
+           theirs.st_ino != ours.st_ino;
+}
+
 static bool would_join(const struct pta_kin *kin, pid_t pid)
 {
+    if (is_in_another_network(pid))
+        return false;
     uid_t user = pta_user_of(pid, kin->user);
     return user == kin->user || kin->user == 0 || (kin->user == kin->founder && user != 0);
 }
@@ -44,8 +58,9 @@ void pta_survivors_find(struct pta_survivors *survivors, const struct pta_kin *k
     *survivors = (struct pta_survivors){ .until_ns = pta_now_ns() + PATIENCE_NS };
     pta_pids relatives = { 0 };
     pid_t *first = pta_array_push(&relatives);
-    if (first)
-        *first = pta_kin_root_lives(kin) ? kin->top.pid : getpid();
+    if (!first)
+        return;
+    *first = pta_kin_root_lives(kin) ? kin->top.pid : getpid();
     add_orphans(kin, &relatives);
     for (size_t i = 0; i < pta_min(relatives.count, MAX_RELATIVES) &&
                        survivors->count < PTA_COUNT(survivors->pids);

@@ -201,6 +201,17 @@ def test_orphans_keep_the_counters_when_the_one_that_serves_execs(clan):
         await_members(host, *workers)
 
 
+def test_nobody_waits_for_relatives_in_another_network(clan, own_network, tmp_path):
+    path = tmp_path / "agent.sock"
+    host = clan(f"hold fork exec {tool('unshare')} -n CLAN say=child hold end hold", listen=f"unix:{path}")
+    wait_for(path.exists, "the parent's agent")
+    path.unlink()
+    os.kill(host.pid, signal.SIGUSR2)
+    curl = [tool("curl"), "-s", "--unix-socket", path, "http://localhost/metrics"]
+    first = wait_for(lambda: subprocess.run(curl, capture_output=True).stdout, "the child's agent")
+    assert b"\nptagent_processes 1\n" in first
+
+
 def test_a_daemon_keeps_the_address_and_the_counters(clan, reaper):
     host = clan("hold fork session fork say=daemon hold end end exit").ready()
     make_work(host, host.pid)
