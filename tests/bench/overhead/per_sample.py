@@ -1,4 +1,8 @@
-"""CPU time that a profiler takes for each sample: over a whole run, and past its start-up."""
+"""CPU time that a profiler takes for each sample: over a whole run, and past its start-up.
+
+The program needs a core of its own. Part of the agent's cost is per second, so each sample costs
+more when there are fewer than 99 of them in one.
+"""
 
 import os
 import signal
@@ -20,14 +24,15 @@ def microseconds(early, late):
 
 
 def agent_cost(program, source):
-    """Past the start-up, and over the whole run. The request that counts is part of the cost."""
+    """Past the start-up; over the whole run; and samples a second. Counting them is part of the cost."""
     readings = []
     with program(LIBRARY, source=source) as host:
         for pause in (START_UP, SECONDS):
             time.sleep(pause)
             count = host.json("/functions")["totals"]["stack_samples"]
             readings.append((agent_seconds(host.pid), count))
-    return microseconds(*readings), microseconds((0, 0), readings[-1])
+    rate = (readings[1][1] - readings[0][1]) / SECONDS
+    return microseconds(*readings), microseconds((0, 0), readings[1]), rate
 
 
 def record(pid, file, pauses, *options):
@@ -70,5 +75,6 @@ def samples(folder):
         theirs = recording + scripting
         print(f"  {program.__name__:8} perf record + script {theirs:5.1f} = {recording:4.1f} + {scripting:4.1f}; {whole:5.1f}")
         for source in ("perf", "timer"):
-            ours, whole = agent_cost(program, source)
-            print(f"  {'':8} ptagent {source:12} {ours:5.1f} = {ours / theirs:3.0%} of it;   {whole:5.1f}", flush=True)
+            ours, whole, rate = agent_cost(program, source)
+            print(f"  {'':8} ptagent {source:12} {ours:5.1f} = {ours / theirs:3.0%} of it;   {whole:5.1f}",
+                  f"({rate:.0f} samples a second)", flush=True)
