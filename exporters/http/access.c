@@ -94,10 +94,12 @@ static int check_user(const struct pta_access *access, int fd, struct pta_error 
     uint32_t uid;
     int result = pta_peer_uid(fd, &uid);
     if (result < 0)
-        return pta_fail(
-            error, code,
-            token_helps ? SEND_TOKEN : "set PTAGENT_LISTEN to unix:PATH, or set PTAGENT_TOKEN_FILE",
-            "the user behind this connection can't be told: %s", pta_errno_text(-result));
+        return pta_fail(error, code,
+                        token_helps ? SEND_TOKEN
+                                    : "set PTAGENT_LISTEN to unix:PATH, or set PTAGENT_TOKEN_FILE",
+                        "the user behind this connection can't be told: %s",
+                        result == -EOVERFLOW ? "it is outside the program's user namespace"
+                                             : pta_errno_text(-result));
     if (uid == 0 || uid == pta_own_user() || uid == access->owner_uid)
         return 0;
     return pta_fail(error, code,

@@ -14,6 +14,7 @@ from harness import (
     PTAGENT,
     ROOT,
     environment,
+    needs_perf,
     needs_root,
     tool,
     wait_for,
@@ -121,6 +122,7 @@ def test_totals_survive_threads_that_ended_unseen(counted):
     assert row["coverage"]["cpu-migrations"] < 1
 
 
+@needs_perf
 def test_an_ended_thread_keeps_its_row_and_its_exact_perf_counts(counted):
     host = counted(events="task-clock:u")
     host.tell("linger 100")
@@ -151,6 +153,7 @@ def test_totals_and_settings_survive_a_pause(counted):
     assert host.metrics()[series] < 700
 
 
+@needs_perf
 def test_a_disabled_counter_stands_still(counted):
     host = counted(events="page-faults:u")
     order(host, "touch 10")
@@ -260,6 +263,7 @@ def test_cpus_are_refused_without_privilege(counted):
     assert status == 409 and b"CAP_PERFMON" in body
 
 
+@needs_perf
 def test_a_crowd_is_read_with_few_descriptors(start, public):
     limited = ["prlimit", "--nofile=256", public / "crowd"]
     host = start(limited, events="page-faults:u").ready()
@@ -277,6 +281,7 @@ def test_a_crowd_is_read_with_few_descriptors(start, public):
     assert sum("page-faults:u" in row["counters"] for row in host.json("/counters")["threads"]) < 100
 
 
+@needs_perf
 def test_the_header_counts_without_the_agent(public):
     result = self_count([public / "self_count", SOFTWARE, PAGE_FAULTS], user=UNPRIVILEGED)
     assert 200 <= result["counted"] < 210
@@ -290,6 +295,7 @@ def test_the_header_never_gives_a_false_zero(public):
 
 
 @pytest.mark.parametrize("compiler, flags", [("gcc", "-std=c99"), ("g++", "-xc++ -std=c++11")])
+@needs_perf
 def test_the_header_builds_strictly(tmp_path, compiler, flags):
     command = [tool(compiler), *flags.split(), "-O2", "-pedantic", "-Wall", "-Wextra", "-Werror"]
     command += ["-Wconversion", "-I", ROOT / "agent/include", "-o", tmp_path / "program"]
