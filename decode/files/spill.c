@@ -95,6 +95,8 @@ void *pta_spill_new(struct pta_spill *spill, size_t size)
 
 void pta_spill_release(struct pta_spill *spill, void *block, size_t size)
 {
+    if (!block)
+        return;
     if (!spill->region || (uintptr_t)block - (uintptr_t)spill->region >= REGION_SIZE) {
         spill->heap_size -= size;
         free(block);

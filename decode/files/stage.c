@@ -213,7 +213,7 @@ int pta_stage_open_trace(struct pta_stage *stage)
 static void leave_thread(struct pta_stage *stage)
 {
     if (stage->source)
-        stage->work_done += stage->thread->trace_size;
+        stage->work_done += stage->source->thread->trace_size;
     pta_thread_source_free(stage->source);
     stage->source = NULL;
     pta_array_free(&stage->anchors);
