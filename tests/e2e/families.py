@@ -59,7 +59,12 @@ def clan(start, public):
 
     def start_clan(script, **options):
         words = script.replace("CLAN", str(public / "clan")).split()
-        return start([public / "clan", *words], **EVERY_SAMPLE | options)
+        # The agent may answer before main has blocked these, so the program inherits the mask.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM])
+        try:
+            return start([public / "clan", *words], **EVERY_SAMPLE | options)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     return start_clan
 
