@@ -119,6 +119,19 @@ static void write_as_server(struct pta_family *family, const struct pta_report *
         hand_over(family, total);
 }
 
+/* Their recent samples are with them, and they have yet to find the new server. */
+static void await_relatives(struct pta_family *family)
+{
+    uint64_t deadline_ns = pta_now_ns() + OUTPUT_PATIENCE_NS;
+    pta_survivors_find(&family->survivors, &family->kin, &family->link->settings.listen);
+    pta_array_each (entry, &family->hub->members)
+        if (pta_is_member(*entry))
+            pta_survivors_strike(&family->survivors, (*entry)->peer.pid);
+    while (family->role == PTA_SERVER && pta_survivors_remain(&family->survivors) &&
+           pta_now_ns() < deadline_ns)
+        pta_hub_turn(family, pta_ms_until(deadline_ns));
+}
+
 /* A server writes the file as it ends, and its heir writes it again with more. The topmost process
  * makes itself the server first, since whoever started it expects the file then. */
 static void write_shared_output(struct pta_family *family, const struct pta_report *total)
@@ -127,7 +140,8 @@ static void write_shared_output(struct pta_family *family, const struct pta_repo
     if (family->role == PTA_MEMBER && pta_is_delivered(family) && (is_top || !take_leave(family))) {
         pta_unfollow(family);
         family->wants_lead = true;
-        deliver(family);
+        if (deliver(family) && family->role == PTA_SERVER)
+            await_relatives(family);
     }
     if (family->role == PTA_SERVER)
         write_as_server(family, total);

@@ -1,6 +1,7 @@
 /* A process that calls exec forgets the family's counters, and may be serving again before any
  * relative has taken over. So a server that has none looks for relatives that may, and withholds
- * its own until one brings them, or all have greeted it or ended.
+ * its own until one brings them, or all have greeted it or ended. A process that takes the lead to
+ * write the output waits for them too.
  *
  * Threads: the holder of the process's place. */
 #pragma once

@@ -486,6 +486,21 @@ def test_the_file_has_the_samples_of_ended_and_of_living_children(start, public,
     assert len({pid for _, pid in worked}) == 3
 
 
+def test_a_top_that_does_not_serve_gathers_every_living_child_for_the_file(clan, tmp_path):
+    script = "times=4 fork say=b hold end hold exec CLAN say=again hold"
+    host = clan(script, output=tmp_path / "out.json")
+    children = [names(host, 1)["b"] for _ in range(4)]
+    await_members(host, host.pid, *children)
+    make_work(host, *children)
+    os.kill(host.pid, signal.SIGUSR2)
+    names(host, 1)
+    await_members(host, host.pid, *children)
+    await_server(host, *children)
+    end(host.pid)
+    threads = json.loads((tmp_path / "out.json").read_text())["threads"]
+    assert {thread["pid"] for thread in threads if thread["samples"]} >= set(children)
+
+
 def test_percent_p_gives_a_file_for_each_process(clan, tmp_path):
     host = clan("fork work=b say=b end work=a reap", output=tmp_path / "%p.folded")
     child = names(host, 1)["b"]
