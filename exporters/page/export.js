@@ -86,7 +86,7 @@ function perfettoIsReady(viewer) {
   return new Promise((resolve, reject) => {
     let tries = 0;
     const timer = setInterval(() => {
-      if (!viewer.closed && ++tries < 300) return viewer.postMessage("PING", PERFETTO);
+      if (!viewer.closed && ++tries < 600) return viewer.postMessage("PING", PERFETTO);
       clearInterval(timer);
       reject(
         new Refusal(0, "Perfetto didn't answer", "download the timeline, and open the file there"),

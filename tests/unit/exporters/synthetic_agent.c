@@ -204,7 +204,7 @@ void synthetic_agent_free(struct synthetic_agent *agent)
 int synthetic_agent_serve(struct synthetic_agent *agent)
 {
     struct pta_error error = { .cause = "can't listen" };
-    uint16_t port;
+    uint16_t port = 0;
     int listener = synthetic_listen(AF_INET, &port);
     if (listener < 0 ||
         synthetic_agent_start(agent, listener, &(struct pta_access_options){ .is_local = true },
