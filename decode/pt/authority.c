@@ -297,15 +297,18 @@ static int decode(struct pta_stream *stream, uint8_t *bytes, size_t size, uint64
     return pass.status < 0 && pass.status != -pte_eos && !pass.stopped ? pass.status : 0;
 }
 
-/* The size without a packet that is cut off, on whose first byte libipt would act. */
+/* The size without a packet that is cut off, on whose first byte libipt would act, and without a
+ * MODE that waits for its address, which would cost the instruction before it. */
 static size_t whole_packets(const struct pta_pt_config *config, const uint8_t *bytes, size_t size)
 {
     struct pt_packet_decoder *packets = pta_packets_open(config, bytes, bytes + size);
     struct pt_packet packet;
-    size_t whole = 0;
+    size_t read = 0, whole = 0;
     int status = -pte_nomem;
-    while (packets && (status = pt_pkt_next(packets, &packet, sizeof packet)) > 0)
-        whole += (size_t)status;
+    while (packets && (status = pt_pkt_next(packets, &packet, sizeof packet)) > 0) {
+        read += (size_t)status;
+        whole = packet.type == ppt_mode || packet.type == ppt_pad ? whole : read;
+    }
     pt_pkt_free_decoder(packets);
     return status == -pte_eos ? whole : size;
 }

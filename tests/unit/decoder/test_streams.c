@@ -1,5 +1,5 @@
 /* Hand-written traces of a small library. */
-#include "decode/pt/packets.h"
+#include "decode/pt/stream.h"
 #include "tests/unit/decoder/outcome.h"
 #include "tests/unit/decoder/tracer.h"
 
@@ -12,7 +12,8 @@
 static const char source[] =
     ".section .note.GNU-stack,\"\"\n.text\n" FUNCTION(outer, "call inner; jmp outer")
         FUNCTION(inner, "jz 1f; syscall; 1: ret") FUNCTION(spin, "jmp spin")
-            FUNCTION(descend, "call descend") FUNCTION(nest, "jz 1f; call nest; 1: ret");
+            FUNCTION(descend, "call descend") FUNCTION(nest, "jz 1f; call nest; 1: ret")
+                FUNCTION(ping, "jmp pong") FUNCTION(pong, "jmp ping");
 
 static uint64_t outer, inner;
 
@@ -114,7 +115,7 @@ static void a_collect_shows_each_call_as_soon_as_it_is_fed(void **state)
 
 static void an_endless_loop_is_an_error_only_if_packets_deny_it(void **state)
 {
-    static const char *const loops[] = { "spin", "descend" };
+    static const char *const loops[] = { "spin", "descend", "ping" };
     for (size_t i = 0; i < 2 * PTA_COUNT(loops); i++) {
         struct tracer tracer = begin(*state, loops[i / 2]);
         for (unsigned bit = 0; bit < 200 * (i % 2); bit++)
@@ -125,6 +126,35 @@ static void an_endless_loop_is_an_error_only_if_packets_deny_it(void **state)
         assert_in_range(outcome.report.totals[PTA_TOTAL_INSTRUCTIONS], 0, 10);
         outcome_free(&outcome);
     }
+}
+
+static void a_trace_may_end_between_a_mode_and_its_address(void **state)
+{
+    struct tracer tracer = begin(*state, "outer");
+    tracer_branch(&tracer, true);
+    tracer_return(&tracer, outer + CALL_SIZE);
+    pta_buffer_add(&tracer.bytes, "\x99\x20", 2);
+    struct outcome outcome = finish(*state, &tracer);
+    assert_int_equal(outcome.report.totals[PTA_TOTAL_INSTRUCTIONS], 3);
+    outcome_free(&outcome);
+}
+
+static void overflows_need_no_help_from_libipt(void **state)
+{
+    struct workshop *shop = *state;
+    struct tracer tracer = begin(shop, "outer");
+    struct pta_decoder *decoder = pta_decoder_new(shop->space, PTA_ENGINE_FAST, ROOMY_CACHE);
+    struct pta_stream *stream = pta_stream_open(decoder, &tracer.habits.config);
+    for (size_t fed = 0, round = 0; round < 40; round++, fed = tracer.bytes.size) {
+        go_round(&tracer, 0, 100, 100);
+        tracer_overflow(&tracer, outer);
+        pta_stream_feed(stream, tracer.bytes.bytes + fed, tracer.bytes.size - fed);
+        assert_int_equal(stream->at.engine, PTA_SEGMENT_FAST);
+    }
+    assert_int_equal(stream->totals[PTA_TOTAL_OVERFLOWS], 40);
+    pta_stream_close(stream);
+    pta_decoder_free(decoder);
+    pta_buffer_free(&tracer.bytes);
 }
 
 static void recursion_past_the_limit_is_a_marked_reset(void **state)
@@ -241,6 +271,8 @@ int main(void)
         workshop_test(kernel_time_is_apart_and_sleep_is_not_coverage),
         workshop_test(a_collect_shows_each_call_as_soon_as_it_is_fed),
         workshop_test(an_endless_loop_is_an_error_only_if_packets_deny_it),
+        workshop_test(a_trace_may_end_between_a_mode_and_its_address),
+        workshop_test(overflows_need_no_help_from_libipt),
         workshop_test(recursion_past_the_limit_is_a_marked_reset),
         workshop_test(code_that_is_mapped_later_is_found),
         workshop_test(an_address_filter_leaves_its_functions_calls_whole),

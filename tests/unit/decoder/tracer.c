@@ -97,7 +97,7 @@ static void flush(struct tracer *tracer)
         put(tracer, (struct pt_packet){ .type = count > 6 ? ppt_tnt_64 : ppt_tnt_8,
                                         .payload.tnt = { count, tracer->bits } });
     for (unsigned i = 0; i < tracer->deferred_count; i++) {
-        tracer->cycles += rarely(tracer, true, 3) ? 1 + draw(&tracer->seed, 50) : 0;
+        tracer->cycles += rarely(tracer, count || i, 3) ? 1 + draw(&tracer->seed, 50) : 0;
         put_cyc(tracer);
         put_ip(tracer, ppt_tip, tracer->deferred[i]);
     }
