@@ -62,8 +62,8 @@ struct pta_graph {
     size_t limit; /* bytes */
 };
 
-/* These three give 0 if code is missing or memory is short, and then remember nothing. */
-/* The node that starts at an address. */
+/* The node that starts at an address. This and the next two give 0 if code is missing or memory is
+ * short, and then remember nothing. */
 uint32_t pta_graph_node(struct pta_graph *graph, struct pta_code *code, uint64_t address);
 /* The node that an unseen link stands for; none that would close a loop which needs no packet. */
 uint32_t pta_graph_link(struct pta_graph *graph, struct pta_code *code, uint32_t unseen);

@@ -48,12 +48,13 @@ struct pta_loop {
     struct pta_row *outlier;
     uint64_t outlier_ticks;
     struct pta_tip_forms tips;
-    int8_t long_sides[PTA_LONG_TNT_BITS + 9];
-    int8_t tnt_sides[2 << PTA_TNT_BITS][8]; /* by the high seven bits of a TNT */
+    int8_t long_sides[PTA_LONG_TNT_BITS + 9]; /* filled eight at a time */
+    int8_t tnt_sides[2 << PTA_TNT_BITS][8];   /* by the high seven bits of a TNT */
 };
 
-void pta_loop_init(struct pta_loop *loop);
 typedef enum pta_loop_stop pta_loop_run(struct pta_loop *loop);
+
+void pta_loop_init(struct pta_loop *loop);
 /* The loop is compiled for each kind of trace, so that none pays for another's packets. Batched
  * traces have long TNTs or deferred TIPs. */
 pta_loop_run *pta_loop_for(bool listed, bool cyc, bool batched);
