@@ -23,7 +23,9 @@ while True:
 
 
 def wait_for_samples(host, count):
-    wait_for(lambda: host.json("/functions")["totals"]["stack_samples"] >= count, "samples")
+    """In steps, so that a host which gets little CPU has all the time it needs."""
+    for step in range(50, count + 1, 50):
+        wait_for(lambda: host.json("/functions")["totals"]["stack_samples"] >= step, "samples")
 
 
 def by_name(host, field):
