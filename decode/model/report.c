@@ -163,13 +163,22 @@ int pta_report_coarsen(struct pta_report *report)
         weights[line] = report->stack_weights.items[line].cpu_ns;
     qsort(weights, count, sizeof *weights, by_value);
     uint64_t median = weights[count / 2];
+    /* In a flat profile most lines tie with the median. Enough of them stay, evenly spread. */
+    size_t ties = 0, ties_kept = 0, credit = 0;
+    for (size_t i = 0; i < count; i++) {
+        ties += weights[i] == median;
+        ties_kept += weights[i] == median && i > count / 2;
+    }
     free(weights);
 
     struct pta_report coarse = { .catalog = report->catalog };
     uint32_t other = pta_catalog_add_label_frame(report->catalog, "[other]");
     for (size_t line = 0; line < count; line++) {
         struct pta_stack stack = pta_report_stack(report, line);
-        if (stack.cpu_ns <= median)
+        credit += stack.cpu_ns == median ? ties_kept : 0;
+        if (credit >= ties)
+            credit -= ties;
+        else if (stack.cpu_ns <= median)
             stack = (struct pta_stack){ 0, 1, &other, stack.samples, stack.cpu_ns };
         if (pta_report_add_line(&coarse, &stack) < 0) {
             free_stacks(&coarse);

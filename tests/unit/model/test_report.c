@@ -69,23 +69,29 @@ static void recursion_counts_once_and_merges_by_name(void **state)
     pta_catalog_free(&second);
 }
 
-static void coarsening_keeps_the_total(void **state)
+static void assert_halved(uint64_t weight_step)
 {
-    (void)state;
     struct pta_catalog catalog = { 0 };
     struct pta_report report = { .catalog = &catalog };
     for (uint64_t i = 1; i <= 100; i++) {
         uint32_t frame = frame_of(&catalog, "f", i);
-        pta_report_add_sample(&report, &(struct pta_stack){ 0, 1, &frame, 1, i });
+        pta_report_add_sample(&report, &(struct pta_stack){ 0, 1, &frame, 1, 1 + i * weight_step });
     }
     assert_int_equal(pta_report_coarsen(&report), 0);
     uint64_t total = 0;
     for (size_t i = 0; i < pta_report_stack_count(&report); i++)
         total += pta_report_stack(&report, i).cpu_ns;
-    assert_int_equal(total, 5050);
+    assert_int_equal(total, 100 + 5050 * weight_step);
     assert_int_equal(pta_report_stack_count(&report), 50);
     pta_report_clear(&report);
     pta_catalog_free(&catalog);
+}
+
+static void coarsening_keeps_the_total_and_half_of_even_a_flat_profile(void **state)
+{
+    (void)state;
+    assert_halved(1);
+    assert_halved(0);
 }
 
 /* Against the formulas of linux/perf_event.h, with a zero that stands for a negative number. */
@@ -106,7 +112,7 @@ int main(void)
         cmocka_unit_test(every_duration_lies_inside_its_bucket),
         cmocka_unit_test(a_percentile_that_cut_calls_could_change_is_unknown),
         cmocka_unit_test(recursion_counts_once_and_merges_by_name),
-        cmocka_unit_test(coarsening_keeps_the_total),
+        cmocka_unit_test(coarsening_keeps_the_total_and_half_of_even_a_flat_profile),
         cmocka_unit_test(perf_time_holds_above_2_to_the_56),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
