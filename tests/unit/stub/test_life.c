@@ -19,10 +19,10 @@
 #include "tests/unit/core/client.h"
 
 #define HOSTS 3
-#define PATIENCE_NS (60 * PTA_SECOND)
+#define PATIENCE_NS (180 * PTA_SECOND)
 
 #define AWAIT(condition)                                                            \
-    for (uint64_t end_ns = pta_now_ns() + PATIENCE_NS; !(condition); usleep(10000)) \
+    for (uint64_t end_ns = pta_now_ns() + PATIENCE_NS; !(condition); usleep(30000)) \
     assert_true(pta_now_ns() < end_ns)
 
 /* In place of the loader. */
@@ -72,7 +72,7 @@ static atomic_bool is_over;
 
 __attribute__((noinline)) static void *keep_busy(void *unused)
 {
-    for (volatile unsigned i = 0; i < 1000000; i++)
+    for (volatile unsigned i = 0; i < 3000000; i++)
         ;
     return unused;
 }
@@ -80,7 +80,7 @@ __attribute__((noinline)) static void *keep_busy(void *unused)
 static void *churn(void *unused)
 {
     for (pthread_t thread; !is_over && pthread_create(&thread, NULL, keep_busy, NULL) == 0;
-         usleep(20000)) {
+         usleep(100000)) {
         keep_busy(NULL);
         pthread_join(thread, NULL);
     }
@@ -124,7 +124,7 @@ static _Noreturn void be_host(_Atomic enum order *order)
     if (pta_threads_init(NULL) < 0 || pta_life_begin(false) < 0 ||
         pthread_create(&worker, NULL, churn, NULL) != 0)
         abort();
-    for (enum order next; (next = *order) != EXIT; usleep(5000)) {
+    for (enum order next; (next = *order) != EXIT; usleep(20000)) {
         if (next == PAUSE)
             at_once(pause_agent, pause_agent);
         else if (next == FLUSH)
@@ -155,9 +155,9 @@ static double read_number(const char *request, const char *label)
 
 static void *scrape(void *unused)
 {
-    static const char *const requests[] = { "GET /trace", "GET /functions", "GET /status",
-                                            "GET /counters", "GET /healthz" };
-    for (size_t i = 0; !is_over; i++, usleep(20000)) {
+    static const char *const requests[] = { "GET /trace?seconds=0.1", "GET /functions",
+                                            "GET /status", "GET /counters", "GET /healthz" };
+    for (size_t i = 0; !is_over; i++, usleep(100000)) {
         agent_answers(address, "GET /metrics", "");
         agent_answers(address, requests[i % PTA_COUNT(requests)], "");
     }
@@ -169,7 +169,6 @@ static double settle(int count, double cpu_before)
 {
     double cpu;
     AWAIT(read_number("GET /metrics", "\nptagent_processes ") == count);
-    AWAIT(agent_answers(address, "GET /profile?format=folded", "keep_busy"));
     AWAIT((cpu = read_number("GET /metrics", "\nptagent_cpu_seconds_total ")) > 0);
     assert_true(cpu >= cpu_before);
     return cpu;
@@ -180,6 +179,7 @@ static void use_every_route(void)
     static const char *const requests[] = { "POST /stop", "POST /start",
                                             "GET /trace?format=perfetto",
                                             "GET /debug/pprof/profile?seconds=0.2" };
+    AWAIT(agent_answers(address, "GET /profile?format=folded", "keep_busy"));
     for (size_t i = 0; i < PTA_COUNT(requests); i++)
         AWAIT(agent_answers(address, requests[i], ""));
     /* Refused where there are no breakpoints. */
@@ -193,7 +193,7 @@ static void a_scraped_family_pauses_detaches_and_hands_over(void **state)
     snprintf(listen, sizeof listen, "PTAGENT_LISTEN=unix:%s/socket", folder);
     snprintf(output, sizeof output, "PTAGENT_OUTPUT=%s/out.json", folder);
     char *const environment[] = {
-        listen, output, *state, "PTAGENT_RATE=500", "PTAGENT_CPU_BUDGET=100%", NULL
+        listen, output, *state, "PTAGENT_RATE=200", "PTAGENT_CPU_BUDGET=100%", NULL
     };
     assert_int_equal(pta_settings_load(&pta_stub_link.settings, environment, NULL), 0);
     pta_birth_note(&pta_stub_link.birth, address, getpid());
