@@ -8,14 +8,23 @@
 /* Rereading takes at most one part in this many of a core. */
 #define MAPPINGS_THRIFT 1000
 
-/* No code is loaded without a page fault, and the count is far cheaper to read than the mappings.
- */
 static long faults_of_other_threads(void)
 {
     struct rusage own = { 0 }, all = { 0 };
     getrusage(RUSAGE_THREAD, &own);
     getrusage(RUSAGE_SELF, &all);
     return all.ru_minflt + all.ru_majflt - own.ru_minflt - own.ru_majflt;
+}
+
+/* No new code runs without a page fault, and their count is far cheaper to read than the mappings.
+ * If there was none, the last reading still holds, and a later change is dated from now. */
+static bool may_have_run_new_code(struct pta_core *core)
+{
+    uint64_t now = pta_now_tsc();
+    if (!core->mappings.read_tsc || faults_of_other_threads() != core->mappings.faults)
+        return true;
+    core->mappings.read_tsc = now;
+    return false;
 }
 
 static bool may_have_changed(struct pta_core *core, const struct pta_batch *batch, bool look)
@@ -25,8 +34,7 @@ static bool may_have_changed(struct pta_core *core, const struct pta_batch *batc
     /* A stack also ends early at a caller in unknown code. */
     look |= core->store.current.totals[PTA_TOTAL_TRUNCATED_STACKS] != 0;
     return pta_store_lacks_mapping(&core->store, batch) ||
-           (look && pta_now_ns() >= core->mappings.next_ns &&
-            faults_of_other_threads() != core->mappings.faults);
+           (look && pta_now_ns() >= core->mappings.next_ns && may_have_run_new_code(core));
 }
 
 bool pta_core_follow_mappings(struct pta_core *core, const struct pta_batch *batch, bool look)
