@@ -27,8 +27,9 @@ static inline long pta_raw_to_libc(long result)
     return -1;
 }
 
-/* The kernel reads a new signal mask before it finds that the operation makes no sense. */
-static inline bool pta_raw_is_readable(uintptr_t address)
+/* The kernel reads a new signal mask before it finds that the operation makes no sense. Inlined, so
+ * that a signal handler that calls it stays out of a sanitizer's runtime. */
+static inline __attribute__((always_inline)) bool pta_raw_is_readable(uintptr_t address)
 {
     address &= ~(uintptr_t)7;
     return address &&
