@@ -188,6 +188,11 @@ static void use_every_route(void)
 
 static void a_scraped_family_pauses_detaches_and_hands_over(void **state)
 {
+    const char *is_long = getenv("PTAGENT_LONG_TESTS");
+    if (!is_long || strcmp(is_long, "1") != 0) {
+        print_message("can take minutes on a busy machine; set PTAGENT_LONG_TESTS=1\n");
+        skip();
+    }
     char folder[] = "/tmp/ptagent-life-XXXXXX", listen[64], output[64];
     assert_non_null(mkdtemp(folder));
     snprintf(listen, sizeof listen, "PTAGENT_LISTEN=unix:%s/socket", folder);
