@@ -10,7 +10,7 @@
 #include "decode/symbols/space.h"
 
 #define PTA_MAX_INSTRUCTION_SIZE 15
-#define PTA_RECENT_PLACES 1024
+#define PTA_RECENT_PLACES 4096
 
 enum pta_branch {
     PTA_BRANCH_NONE,

@@ -20,14 +20,17 @@ static size_t take_timing(struct pta_pt_clock *clock, const uint8_t *at)
 static bool link_unseen(struct pta_decoder *decoder, struct pta_loop *loop)
 {
     bool returns = pta_node_kind(loop->node) == PTA_NODE_RETURN && loop->top > loop->floor;
-    uint32_t link = returns ? (uint32_t)loop->top->return_address : loop->node;
-    if (!pta_node_is_unseen(link) ||
-        !(link = pta_graph_link(&decoder->graph, &decoder->code, link)))
+    uint32_t unseen = returns ? (uint32_t)loop->top->return_address : loop->node;
+    uint32_t link =
+        pta_node_is_unseen(unseen) ? pta_graph_link(&decoder->graph, &decoder->code, unseen) : 0;
+    if (!link)
         return false;
     if (returns)
         loop->top->return_address = link;
     else
         loop->node = link;
+    if (!returns && *loop->sides != PTA_NO_SIDE)
+        pta_graph_pair(&decoder->graph, &decoder->code, unseen, *loop->sides);
     return true;
 }
 
@@ -78,7 +81,7 @@ static bool attend(struct pta_stream *stream, struct pta_loop *loop, enum pta_lo
 static void set_up(struct pta_stream *stream, struct pta_loop *loop)
 {
     struct pta_callstack *stack = &stream->stack;
-    loop->sides = loop->tnt_sides[0];
+    loop->sides = loop->tnts[0].sides;
     loop->instructions = loop->calls = 0;
     loop->returned_by_tip = false;
 

@@ -1,5 +1,7 @@
 #include "decode/pt/graph.h"
 
+#include <string.h>
+
 #include "decode/pt/blocks.h"
 
 #define MAX_RUN_BLOCKS 256
@@ -68,6 +70,8 @@ static bool describe_direct(struct pta_code *code, const struct pta_block *block
         return false;
     *kind = kind_of_direct(block, &move);
     node->row = *kind == PTA_NODE_BRANCH ? 0 : move.place.row;
+    if (*kind == PTA_NODE_BRANCH && node->instructions > UINT8_MAX)
+        *kind = PTA_NODE_BRANCH_TAIL;
     if (*kind != PTA_NODE_STUB_CALL)
         return true;
     struct pta_block stub;
@@ -92,6 +96,23 @@ static bool describe(struct pta_code *code, const struct pta_block *block, struc
     return true;
 }
 
+/* No node may straddle two cache lines. */
+static bool reserve_node(struct pta_graph *graph, size_t index)
+{
+    if (index < graph->nodes.capacity)
+        return true;
+    size_t capacity = index + index / 2 + FIRST_SLOTS;
+    struct pta_node *nodes = aligned_alloc(sizeof *nodes, capacity * sizeof *nodes);
+    if (!nodes)
+        return false;
+    if (graph->nodes.count)
+        memcpy(nodes, graph->nodes.items, graph->nodes.count * sizeof *nodes);
+    free(graph->nodes.items);
+    graph->nodes.items = nodes;
+    graph->nodes.capacity = capacity;
+    return true;
+}
+
 uint32_t pta_graph_node(struct pta_graph *graph, struct pta_code *code, uint64_t address)
 {
     uint32_t link = (uint32_t)pta_map_get(&graph->node_at, address);
@@ -104,10 +125,15 @@ uint32_t pta_graph_node(struct pta_graph *graph, struct pta_code *code, uint64_t
     struct pta_block block;
     enum pta_node_kind kind;
     if (!run_from(code, address, &block, &node.instructions) ||
-        !describe(code, &block, &node, &kind) || !pta_array_reserve(&graph->nodes, index + 1) ||
+        !describe(code, &block, &node, &kind) || !reserve_node(graph, index) ||
         !pta_array_reserve(&graph->addresses, index + 1) ||
         !pta_map_put(&graph->node_at, address, link + kind))
         return 0;
+    if (kind == PTA_NODE_BRANCH) {
+        memset(node.path_instructions, (int)node.instructions, PTA_PATHS);
+        for (size_t i = 0; i < PTA_COUNT(node.pairs); i++)
+            node.pairs[i] = node.successors[i / 2] + PTA_STOPS_EARLY;
+    }
     graph->nodes.items[index] = node;
     graph->addresses.items[index] = (struct pta_node_addresses){
         address, { pta_block_target(&block, false), pta_block_target(&block, true) }
@@ -134,10 +160,31 @@ static bool leads_back(const struct pta_graph *graph, uint32_t link, uint32_t un
 
 uint32_t pta_graph_link(struct pta_graph *graph, struct pta_code *code, uint32_t unseen)
 {
-    uint32_t link = pta_graph_node(graph, code, pta_node_address(graph, unseen));
+    uint32_t link = node_of(graph, unseen)->successors[unseen & 1];
+    if (link != unseen)
+        return link;
+    link = pta_graph_node(graph, code, pta_node_address(graph, unseen));
     if (!link || leads_back(graph, link, unseen))
         return 0;
     return node_of(graph, unseen)->successors[unseen & 1] = link;
+}
+
+void pta_graph_pair(struct pta_graph *graph, struct pta_code *code, uint32_t unseen, bool taken)
+{
+    const struct pta_node first = *node_of(graph, unseen);
+    if (!first.pairs[0])
+        return;
+    uint32_t middle = first.successors[unseen & 1], end = middle + PTA_STOPS_EARLY;
+    unsigned instructions = first.path_instructions[PTA_PATH_OF_ONE];
+    unsigned both = instructions + node_of(graph, middle)->path_instructions[PTA_PATH_OF_ONE];
+    if (pta_node_kind(middle) == PTA_NODE_BRANCH && both <= UINT8_MAX) {
+        if (!(end = pta_graph_link(graph, code, middle + PTA_NODE_UNSEEN + taken)))
+            return;
+        instructions = both;
+    }
+    unsigned pair = (unseen & 1) * 2 + taken;
+    node_of(graph, unseen)->pairs[pair] = end;
+    node_of(graph, unseen)->path_instructions[PTA_PATH_OF_TWO + pair] = (uint8_t)instructions;
 }
 
 static size_t home_of(const struct pta_graph *graph, uint64_t address)

@@ -15,7 +15,7 @@ enum pta_node_kind {
     PTA_NODE_RETURN,
     PTA_NODE_CALL,        /* direct; its successors are where it returns to, and the callee */
     PTA_NODE_TAIL,        /* a direct jump to a function */
-    PTA_NODE_BRANCH_TAIL, /* a conditional one */
+    PTA_NODE_BRANCH_TAIL, /* a conditional one; or, with row 0, a branch after a long run */
     PTA_NODE_OTHER,       /* for the general engine */
     /* Not the node at that offset, but its first or second successor, which has yet to run. */
     PTA_NODE_UNSEEN,
@@ -26,18 +26,27 @@ enum pta_node_kind {
     PTA_NODE_STUB_CALL, /* a direct call, and the jump of the PLT stub that it leads to */
 };
 
+/* A path is one branch or two, the older higher, behind a leading 1. It indexes a BRANCH node's
+ * bytes for its instructions, and the node's words for the link at its end. */
+#define PTA_PATH_OF_ONE 2U
+#define PTA_PATH_OF_TWO 4U
+#define PTA_PATHS 8
+/* Added to the end of a path of two that stops after its first branch. */
+#define PTA_STOPS_EARLY 16U
+
 struct pta_node {
+    union {
+        struct {
+            uint32_t instructions;
+            uint32_t row; /* of the function that it calls directly */
+        };
+        uint8_t path_instructions[PTA_PATHS]; /* BRANCH */
+    };
     union {
         uint32_t successors[2]; /* by whether the branch is taken */
         uint64_t owner;         /* INDIRECT_JUMP: as a target's; like none in a stub */
     };
-    union {
-        struct {
-            uint32_t instructions;
-            uint32_t row; /* of the function that it calls directly; else 0 */
-        };
-        uint64_t rowless_instructions;
-    };
+    uint32_t pairs[4]; /* BRANCH: the ends of the paths of two; else 0 */
 };
 
 struct pta_node_addresses {
@@ -67,6 +76,8 @@ struct pta_graph {
 uint32_t pta_graph_node(struct pta_graph *graph, struct pta_code *code, uint64_t address);
 /* The node that an unseen link stands for; none that would close a loop which needs no packet. */
 uint32_t pta_graph_link(struct pta_graph *graph, struct pta_code *code, uint32_t unseen);
+/* After that, lets the loop take the same way and then `taken` in one step. */
+void pta_graph_pair(struct pta_graph *graph, struct pta_code *code, uint32_t unseen, bool taken);
 /* Puts a target in its home slot. */
 bool pta_graph_fetch_target(struct pta_graph *graph, struct pta_code *code, uint64_t address);
 /* Makes the first room for targets; false if memory is short. */
@@ -76,7 +87,7 @@ void pta_graph_clear(struct pta_graph *graph);
 
 static inline enum pta_node_kind pta_node_kind(uint64_t link)
 {
-    return link % sizeof(struct pta_node);
+    return link % PTA_STOPS_EARLY;
 }
 
 static inline bool pta_node_is_unseen(uint64_t link)

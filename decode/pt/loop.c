@@ -13,6 +13,19 @@
 #define LONG_TNT_OPCODE 0xa302
 #define LONG_TNT_SIZE 8
 
+/* The branches follow a leading 1. */
+static struct pta_tnt tnt_of(unsigned bits)
+{
+    struct pta_tnt tnt = { 0 };
+    memset(tnt.sides, PTA_NO_SIDE, sizeof tnt.sides);
+    for (int left = 31 - __builtin_clz(bits | 1), i = 0; left--; i++) {
+        tnt.sides[i] = (int8_t)((bits >> left & 1) * sizeof(uint32_t));
+        tnt.paths[i] = (uint8_t)(left ? PTA_PATH_OF_TWO | (bits >> (left - 1) & 3)
+                                      : PTA_PATH_OF_ONE | (bits & 1));
+    }
+    return tnt;
+}
+
 void pta_loop_init(struct pta_loop *loop)
 {
     /* Forms without an address give 0, where there is no code. */
@@ -21,10 +34,8 @@ void pta_loop_init(struct pta_loop *loop)
         .kept = { 0, UINT64_MAX << 16, UINT64_MAX << 32, 0, UINT64_MAX << 48, 0, 0, 0 },
     };
     loop->tips = forms;
-    memset(loop->tnt_sides, PTA_NO_SIDE, sizeof loop->tnt_sides);
-    for (unsigned bits = 2; bits < PTA_COUNT(loop->tnt_sides); bits++)
-        for (int left = 31 - __builtin_clz(bits), i = 0; left--; i++)
-            loop->tnt_sides[bits][i] = (int8_t)((bits >> left & 1) * sizeof(uint32_t));
+    for (unsigned bits = 0; bits < PTA_COUNT(loop->tnts); bits++)
+        loop->tnts[bits] = tnt_of(bits);
 }
 
 PTA_HOT uint64_t word_at(const uint8_t *at)
@@ -34,17 +45,24 @@ PTA_HOT uint64_t word_at(const uint8_t *at)
     return word;
 }
 
-/* Each place in a TNT has code of its own, which helps the CPU to predict the TNT's end. */
-PTA_HOT enum pta_loop_stop take_bits(struct run *run, const int8_t *sides)
+/* Each place in a TNT has code of its own, which helps the CPU to predict the TNT's end.
+ * Branches are taken in pairs if `sides` is the start of a struct pta_tnt. */
+PTA_HOT enum pta_loop_stop take_bits(struct run *run, const int8_t *sides, bool paired)
 {
     do {
+        bool is_taken_already = false;
 #pragma GCC unroll 6
         for (unsigned i = 0; i < PTA_TNT_BITS; i++) {
-            struct bit bit = { sides + i, sides[i], i == 0 };
+            if (is_taken_already) {
+                is_taken_already = false;
+                continue;
+            }
+            struct bit bit = { sides + i, sides[i], i == 0, paired && i + 1 < PTA_TNT_BITS };
             if (i && PTA_UNLIKELY(bit.side < 0))
                 return GO_ON;
             enum pta_loop_stop stop = take_bit(run, bit);
-            if (PTA_UNLIKELY(stop != GO_ON))
+            is_taken_already = stop == PTA_LOOP_TOOK_TWO;
+            if (!is_taken_already && PTA_UNLIKELY(stop != GO_ON))
                 return stop == PTA_LOOP_AT_DEFERRED_TIP ? GO_ON : stop;
         }
         sides += PTA_TNT_BITS;
@@ -62,8 +80,8 @@ PTA_HOT enum pta_loop_stop take_waiting_bits(struct run *run)
     if (!bits_wait(run))
         return GO_ON;
     const int8_t *sides = run->loop->sides;
-    run->loop->sides = run->loop->tnt_sides[0];
-    return take_bits(run, sides);
+    run->loop->sides = run->loop->tnts[0].sides;
+    return take_bits(run, sides, false);
 }
 
 /* Leaves the branches of a long TNT waiting, if that is the next packet. */
@@ -79,8 +97,8 @@ PTA_HOT bool take_long_tnt(struct run *run)
 #pragma GCC unroll 8
     for (unsigned i = 0; i < PTA_LONG_TNT_BITS; i += PTA_TNT_BITS, bits <<= PTA_TNT_BITS)
         memcpy(loop->long_sides + i,
-               loop->tnt_sides[1 << PTA_TNT_BITS | bits >> (64 - PTA_TNT_BITS)],
-               sizeof *loop->tnt_sides);
+               loop->tnts[1 << PTA_TNT_BITS | bits >> (64 - PTA_TNT_BITS)].sides,
+               sizeof loop->tnts->sides);
     loop->long_sides[count] = PTA_NO_SIDE;
     loop->sides = loop->long_sides;
     run->at += LONG_TNT_SIZE;
@@ -120,6 +138,15 @@ PTA_HOT uint32_t take_cyc(struct run *run)
     return *run->at;
 }
 
+/* Takes a one-byte CYC without a branch: after an MTC, it is hard to predict whether one comes. */
+PTA_HOT void take_possible_cyc(struct run *run)
+{
+    uint32_t byte = *run->at, is_cyc = (byte & CYC_MASK) == run->loop->short_cyc;
+    OPAQUE(is_cyc);
+    run->tsc = pta_pt_clock_steady_cyc(&run->loop->clock, run->tsc, byte >> 3 & -is_cyc);
+    run->at += is_cyc;
+}
+
 PTA_HOT bool take_mtc(struct run *run)
 {
     struct pta_loop *loop = run->loop;
@@ -132,7 +159,11 @@ PTA_HOT bool take_mtc(struct run *run)
     run->tsc = loop->clock.base;
     if (run->style == COARSE)
         run->tsc = pta_max(run->now, loop->clock.tsc = loop->clock.base);
-    return loop->clock.base < loop->era_end;
+    if (PTA_UNLIKELY(loop->clock.base >= loop->era_end))
+        return false;
+    if (run->style == FINE)
+        take_possible_cyc(run);
+    return true;
 }
 
 /* Takes a run of PADs at once, since its length is hard to predict. */
@@ -152,8 +183,8 @@ PTA_HOT enum pta_loop_stop take_packets(struct run *run)
             if (run->batched && PTA_UNLIKELY(bits_wait(run)))
                 break;
             run->at++;
-            stop = take_bits(run, (const int8_t *)loop->tnt_sides +
-                                      byte * (sizeof *loop->tnt_sides / 2));
+            stop =
+                take_bits(run, (const int8_t *)loop->tnts + byte * (sizeof *loop->tnts / 2), true);
         } else if ((byte & TIP_MASK) == TIP_OPCODE) {
             stop = take_tip(run, byte >> 5);
             if (run->batched && PTA_LIKELY(stop == GO_ON))

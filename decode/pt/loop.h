@@ -9,16 +9,23 @@
 #define PTA_MTC_OPCODE 0x59
 #define PTA_TNT_BITS 6
 #define PTA_LONG_TNT_BITS 47
-/* A TNT's branches are a list of sides, each the offset of a successor in a node; this ends it. */
 #define PTA_NO_SIDE (-1)
+
+/* The branches of a short TNT, the oldest first. */
+struct pta_tnt {
+    int8_t sides[8];  /* the offset of a successor among a node's; PTA_NO_SIDE ends them */
+    uint8_t paths[8]; /* that branch and the next, if there is one */
+};
 
 enum pta_loop_stop {
     PTA_LOOP_AT_PACKET, /* at the end, or at a packet that it doesn't take */
     PTA_LOOP_AT_CUT_PACKET,
-    PTA_LOOP_AT_DEFERRED_TIP, /* used within the loop only */
-    PTA_LOOP_AT_NODE,         /* which is unseen, or can't be taken in the plain way */
-    PTA_LOOP_NO_TARGET,       /* at `target` */
-    PTA_LOOP_OUTLIER,         /* a call lies outside its histogram; all else is done */
+    PTA_LOOP_AT_NODE,   /* which is unseen, or can't be taken in the plain way */
+    PTA_LOOP_NO_TARGET, /* at `target` */
+    PTA_LOOP_OUTLIER,   /* a call lies outside its histogram; all else is done */
+    /* Within the loop only. */
+    PTA_LOOP_AT_DEFERRED_TIP,
+    PTA_LOOP_TOOK_TWO,
 };
 
 /* By the high bits of a TIP: which bits of the address it gives, and which it keeps. */
@@ -49,7 +56,7 @@ struct pta_loop {
     uint64_t outlier_ticks;
     struct pta_tip_forms tips;
     int8_t long_sides[PTA_LONG_TNT_BITS + 9]; /* filled eight at a time */
-    int8_t tnt_sides[2 << PTA_TNT_BITS][8];   /* by the high seven bits of a TNT */
+    struct pta_tnt tnts[2 << PTA_TNT_BITS];   /* by the high seven bits of a TNT */
 };
 
 typedef enum pta_loop_stop pta_loop_run(struct pta_loop *loop);

@@ -113,7 +113,7 @@ PTA_HOT enum pta_loop_stop take_call(struct run *run, enum pta_node_kind kind)
 struct bit {
     const int8_t *at;
     int64_t side;
-    bool first;
+    bool first, paired;
 };
 
 /* Unless all goes on, the branches from `rest` on are left waiting. */
@@ -135,7 +135,7 @@ PTA_HOT enum pta_loop_stop take_return(struct run *run, struct bit bit)
 {
     if (PTA_UNLIKELY(run->top == run->loop->compressible) || PTA_UNLIKELY(!bit.side))
         return keep(run, bit.at, PTA_LOOP_AT_NODE);
-    use_bit(run, bit, node_of(run, PTA_NODE_RETURN)->rowless_instructions);
+    use_bit(run, bit, node_of(run, PTA_NODE_RETURN)->instructions);
     run->node = run->top->return_address;
     return keep(run, bit.at + 1, pop(run));
 }
@@ -145,7 +145,37 @@ PTA_HOT enum pta_loop_stop take_branch_tail(struct run *run, struct bit bit)
     const struct pta_node *node = node_of(run, PTA_NODE_BRANCH_TAIL);
     use_bit(run, bit, node->instructions);
     run->node = node->successors[bit.side != 0];
-    return keep(run, bit.at + 1, bit.side ? replace_top(run, node->row) : GO_ON);
+    return keep(run, bit.at + 1, bit.side && node->row ? replace_top(run, node->row) : GO_ON);
+}
+
+/* `end` is the link's offset in a node. That is known before the node is, which keeps the chain
+ * to one load. */
+PTA_HOT void follow(struct run *run, size_t end)
+{
+    const char *ends = run->nodes + end;
+    OPAQUE(ends);
+    run->node = *(const uint32_t *)(ends + run->node);
+    OPAQUE(run->node);
+}
+
+PTA_HOT enum pta_loop_stop take_branch(struct run *run, struct bit bit)
+{
+    use_bit(run, bit, node_of(run, PTA_NODE_BRANCH)->path_instructions[PTA_PATH_OF_ONE]);
+    follow(run, offsetof(struct pta_node, successors) + (size_t)bit.side);
+    return GO_ON;
+}
+
+PTA_HOT enum pta_loop_stop take_pair(struct run *run, struct bit bit)
+{
+    size_t path = (uint8_t)bit.at[offsetof(struct pta_tnt, paths)];
+    const char *instructions = run->nodes + path;
+    OPAQUE(instructions);
+    use_bit(run, bit, (uint8_t)instructions[run->node]);
+    follow(run, path * sizeof(uint32_t));
+    if (PTA_LIKELY(!(run->node & PTA_STOPS_EARLY)))
+        return PTA_LOOP_TOOK_TWO;
+    run->node -= PTA_STOPS_EARLY;
+    return GO_ON;
 }
 
 /* Takes the direct calls that come before the branch, and then the branch. */
@@ -167,13 +197,7 @@ PTA_HOT enum pta_loop_stop take_bit(struct run *run, struct bit bit)
         if (PTA_UNLIKELY(stop != GO_ON))
             return keep(run, bit.at, stop);
     }
-    /* The side is known before the node is, which keeps the chain to one load. */
-    const char *successors = run->nodes + bit.side;
-    OPAQUE(successors);
-    use_bit(run, bit, node_of(run, PTA_NODE_BRANCH)->rowless_instructions);
-    run->node = *(const uint32_t *)(successors + run->node);
-    OPAQUE(run->node);
-    return GO_ON;
+    return bit.paired ? take_pair(run, bit) : take_branch(run, bit);
 }
 
 struct tip {

@@ -33,16 +33,21 @@ for (my $r = 0;; $r++) {
     $s =~ s/(\d+),/<$1>/g;
 }
 """
+SED = r"s/\b(_+[a-z]+)_([a-z]+)\b/\2.\1/g"
 
 
 def cc1plus():
     return subprocess.check_output(["g++", "-print-prog-name=cc1plus"], text=True).strip()
 
 
-def compile_cxx(folder):
+def preprocessed(folder):
     source = folder / "source.ii"
     subprocess.run(["g++", "-E", "-xc++", "-", "-o", source], input=CXX, text=True, check=True)
-    return [cc1plus(), "-quiet", "-O2", "-fpreprocessed", source, "-o", "/dev/null"]
+    return source
+
+
+def compile_cxx(folder):
+    return [cc1plus(), "-quiet", "-O2", "-fpreprocessed", preprocessed(folder), "-o", "/dev/null"]
 
 
 # Each gives its command, and may put files in the folder.
@@ -51,9 +56,11 @@ PROGRAMS = {
     "python3": lambda folder: ["/usr/bin/python3", "-c", PYTHON],
     "xz": lambda folder: ["xz", "-c", "-T1", cc1plus()],
     "cc1plus": compile_cxx,
-    # The decoder was never tuned on these two.
+    # The decoder was never tuned on these.
     "perl": lambda folder: ["perl", "-e", PERL],
     "objdump": lambda folder: ["objdump", "-d", cc1plus()],
+    "sed": lambda folder: ["sed", "-E", SED, *[preprocessed(folder)] * 100],
+    "zstd": lambda folder: ["zstd", "-c", "-9", "--single-thread", "--no-asyncio", cc1plus()],
 }
 
 
