@@ -124,6 +124,12 @@ def gap_span(gap, starts, tsc_hz):
     return start, end, max([end, *starts[bisect.bisect(starts, end) :][:1]])
 
 
+def surroundings(call, real, gaps):
+    window = real[call.window]
+    near = sorted(((start - call.tsc, end - call.tsc) for start, _, end in gaps), key=lambda g: min(map(abs, g)))
+    return f"the first is number {window.index(call)} of its window's {len(window)}; gaps at {near[:2]} ticks"
+
+
 def check_thread(thread, true_calls, starts, tsc_hz):
     gaps = [gap_span(gap, starts, tsc_hz) for gap in thread["gaps"]]
     overflows = [span for span, gap in zip(gaps, thread["gaps"]) if gap["reason"] == "overflow"]
@@ -152,7 +158,7 @@ def check_thread(thread, true_calls, starts, tsc_hz):
             and not any(start <= call.tsc <= end for start, _, end in gaps)
             and not any(start - MARGIN_TICKS <= call.tsc <= end + MARGIN_TICKS for start, _, end in overflows)
         ]
-        assert unmarked == [], "calls are missing outside any gap"
+        assert unmarked == [], f"calls are missing outside any gap: {surroundings(unmarked[0], real, gaps)}"
     return list(seen.values())
 
 

@@ -10,6 +10,7 @@ static uint64_t refusal_odds;
 void *__libc_malloc(size_t size);
 void *__libc_calloc(size_t count, size_t size);
 void *__libc_realloc(void *block, size_t size);
+void *__libc_memalign(size_t alignment, size_t size);
 
 static bool refuses(void)
 {
@@ -25,6 +26,11 @@ __attribute__((visibility("default"))) void *malloc(size_t size)
 __attribute__((visibility("default"))) void *calloc(size_t nmemb, size_t size)
 {
     return refuses() ? NULL : __libc_calloc(nmemb, size);
+}
+
+__attribute__((visibility("default"))) void *aligned_alloc(size_t alignment, size_t size)
+{
+    return refuses() ? NULL : __libc_memalign(alignment, size);
 }
 
 __attribute__((visibility("default"))) void *realloc(void *ptr, size_t size)
