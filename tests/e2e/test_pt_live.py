@@ -155,7 +155,8 @@ def check_thread(thread, true_calls, starts, tsc_hz):
             for call in true_calls
             if first < call.tsc < last
             and call.tsc not in explained
-            and not any(start <= call.tsc <= end for start, _, end in gaps)
+            # A gap's end is rounded, and a PSB may end it at the very time of a call before it.
+            and not any(start <= call.tsc <= end + SLACK_TICKS for start, _, end in gaps)
             and not any(start - MARGIN_TICKS <= call.tsc <= end + MARGIN_TICKS for start, _, end in overflows)
         ]
         assert unmarked == [], f"calls are missing outside any gap: {surroundings(unmarked[0], real, gaps)}"
