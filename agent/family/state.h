@@ -48,7 +48,7 @@ struct pta_family {
 
     /* The holder of the place. */
     _Atomic enum pta_role role; /* the decode thread reads it too */
-    uid_t real_user; /* as kin.user was read */
+    uid_t real_user;            /* as kin.user was read */
     struct pta_channel uplink;
     struct pta_hub *hub;
     struct pta_service service;
