@@ -5,6 +5,7 @@
 #include "decode/base/util.h"
 #include "decode/files/crew.h"
 #include "decode/files/tally.h"
+#include "decode/symbols/shelf.h"
 
 #define MAX_PROFILE_SIZE (48 * PTA_MIB)
 /* Each has its own names and figures, and a share of the caches. */
@@ -18,6 +19,7 @@ struct deal {
     const struct pta_playback *playback;
     uint64_t trace_size; /* of all threads */
     unsigned workers;
+    struct pta_shelf shelf;
     pthread_mutex_t lock; /* for the rest */
     struct pta_thread_walk walk;
     struct pta_report *report;
@@ -110,6 +112,7 @@ static void *work(void *context)
     struct pta_report report = { .catalog = &catalog };
     struct pta_modules_options symbols = deal->playback->symbols;
     symbols.cache_limit /= deal->workers;
+    symbols.shelf = &deal->shelf;
     struct pta_stage stage = { .playback = deal->playback,
                                .modules = pta_modules_new(&catalog, &symbols),
                                .others = deal->workers - 1 };
@@ -156,6 +159,7 @@ int pta_playback_report(struct pta_playback *playback, struct pta_report *report
 {
     const struct pta_recording *recording = playback->recording;
     struct deal deal = { .playback = playback,
+                         .shelf.lock = PTHREAD_MUTEX_INITIALIZER,
                          .lock = PTHREAD_MUTEX_INITIALIZER,
                          .report = report };
     uint64_t samples = 0;

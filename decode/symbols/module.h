@@ -35,6 +35,7 @@ struct pta_modules {
     char *debug_dirs, *symfs, *perf_cache; /* never NULL */
     size_t cache_limit, dwarf_size;
     bool live;
+    struct pta_shelf *shelf;
     struct pta_files files;
     PTA_ARRAY(struct pta_module *) all;
     PTA_ARRAY(struct pta_error) problems;

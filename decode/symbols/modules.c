@@ -32,6 +32,7 @@ struct pta_modules *pta_modules_new(struct pta_catalog *catalog,
         .perf_cache = perf_cache_folder(options->live),
         .cache_limit = options->cache_limit ? options->cache_limit : SIZE_MAX,
         .live = options->live,
+        .shelf = options->shelf,
     };
     size_t page_bytes = pta_min(modules->cache_limit / 8, options->live ? PTA_MIB : 16 * PTA_MIB);
     if (!pta_files_init(&modules->files, page_bytes))
@@ -233,14 +234,18 @@ const struct pta_sections *pta_module_sections(struct pta_module *module)
     return &module->sections;
 }
 
+static int read_table(struct pta_module *module, struct pta_file *file,
+                      const struct pta_symbol_section *section)
+{
+    return pta_table_read(&module->table, module->modules->shelf, file, section,
+                          &module->file.layout);
+}
+
 static int read_full_table(struct pta_module *module)
 {
-    const struct pta_layout *layout = &module->file.layout;
-    int result =
-        pta_table_read(&module->table, &module->file, &pta_module_sections(module)->symtab, layout);
+    int result = read_table(module, &module->file, &pta_module_sections(module)->symtab);
     if (!module->table.entries.count && result != -ENOMEM && pta_module_open_debug(module))
-        result =
-            pta_table_read(&module->table, &module->debug, &module->debug_sections.symtab, layout);
+        result = read_table(module, &module->debug, &module->debug_sections.symtab);
     module->table.is_full = module->table.entries.count;
     return result;
 }
@@ -253,8 +258,7 @@ struct pta_table *pta_module_table(struct pta_module *module)
     if (!module->table.is_full) {
         struct pta_dynamic dynamic;
         pta_dynamic_read(&module->file, &dynamic);
-        int exported =
-            pta_table_read(&module->table, &module->file, &dynamic.dynsym, &module->file.layout);
+        int exported = read_table(module, &module->file, &dynamic.dynsym);
         result = result ? result : exported;
         if (result == -ENOMEM)
             pta_module_problem(module, ENOMEM, "raise PTAGENT_MEMORY",

@@ -14,12 +14,14 @@
 struct pta_modules;
 struct pta_module;
 struct pta_space;
+struct pta_shelf;
 
 struct pta_modules_options {
-    const char *debug_dirs; /* searched before /usr/lib/debug, separated by ':'; or NULL */
-    const char *symfs;      /* put before every path; or NULL */
-    size_t cache_limit;     /* bytes for what can be read again, such as DWARF; 0 for no limit */
-    bool live;              /* the spaces are this process: its memory and /proc may be read */
+    const char *debug_dirs;  /* searched before /usr/lib/debug, separated by ':'; or NULL */
+    const char *symfs;       /* put before every path; or NULL */
+    size_t cache_limit;      /* bytes for what can be read again, such as DWARF; 0 for no limit */
+    bool live;               /* the spaces are this process: its memory and /proc may be read */
+    struct pta_shelf *shelf; /* shared with other threads' sets of modules; or NULL */
 };
 
 struct pta_modules *pta_modules_new(struct pta_catalog *catalog,

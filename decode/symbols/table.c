@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <string.h>
 
+#include "decode/symbols/shelf.h"
+
 enum {
     RADIX_BITS = 11,
     MAX_ALIASES = 32
@@ -80,16 +82,22 @@ static int collect(struct pta_table *table, const struct pta_symbol_section *sec
     return 0;
 }
 
-int pta_table_read(struct pta_table *table, struct pta_file *file,
+static int read_entries(struct pta_table *table, const struct pta_symbol_section *section,
+                        const struct pta_layout *layout)
+{
+    int result = collect(table, section, layout);
+    return !result && table->entries.count && !sort_by_start(table) ? -ENOMEM : result;
+}
+
+int pta_table_read(struct pta_table *table, struct pta_shelf *shelf, struct pta_file *file,
                    const struct pta_symbol_section *section, const struct pta_layout *layout)
 {
     *table = (struct pta_table){ .file = file, .names = section->names };
     for (size_t i = layout->segment_count; i--;)
         if (layout->segments[i].flags & PF_X)
             table->base = layout->segments[i].address;
-    int result = collect(table, section, layout);
-    if (!result && table->entries.count && !sort_by_start(table))
-        result = -ENOMEM;
+    int result = shelf ? pta_shelf_lend(shelf, read_entries, table, section, layout)
+                       : read_entries(table, section, layout);
     if (result || !table->entries.count)
         pta_table_free(table);
     return result;
@@ -117,6 +125,7 @@ void pta_table_drop_names(struct pta_table *table)
 
 void pta_table_free(struct pta_table *table)
 {
+    pta_shelf_take_back(table);
     pta_array_free(&table->entries);
     free(table->kept_names);
     *table = (struct pta_table){ 0 };

@@ -13,8 +13,13 @@ struct pta_table_entry {
     bool is_hidden_version;
 };
 
+typedef PTA_ARRAY(struct pta_table_entry) pta_table_entries;
+
+struct pta_shelf;
+
 struct pta_table {
-    PTA_ARRAY(struct pta_table_entry) entries;
+    pta_table_entries entries;
+    struct pta_shelved *lender; /* of the entries; NULL if they are its own */
     uint64_t base;
     struct pta_file *file;
     struct pta_span names;
@@ -23,8 +28,9 @@ struct pta_table {
     bool is_full; /* it also has the functions that aren't exported */
 };
 
-/* Symbols of `file` that lie in the code of `layout`. -ENOEXEC for a damaged table. */
-int pta_table_read(struct pta_table *table, struct pta_file *file,
+/* Symbols of `file` that lie in the code of `layout`. -ENOEXEC for a damaged table. `shelf` may
+ * be NULL. */
+int pta_table_read(struct pta_table *table, struct pta_shelf *shelf, struct pta_file *file,
                    const struct pta_symbol_section *section, const struct pta_layout *layout);
 /* Reads all names now, for a file that will be out of reach later. */
 void pta_table_keep_names(struct pta_table *table);

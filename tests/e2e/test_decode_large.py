@@ -2,13 +2,14 @@
 
 import os
 import re
+import shutil
 import struct
 import subprocess
 import time
 
 import perf_files as pf
 import pytest
-from decoding import decode, on_terminal, record, take_apart
+from decoding import RECORDED, decode, on_terminal, record, take_apart
 from harness import LONG, PTAGENT, needs_model, tool
 
 pytestmark = needs_model
@@ -105,6 +106,30 @@ def test_memory_is_bounded_for_a_long_trace(large, path, jobs):
         path.write_bytes(data)
         os.truncate(path, len(data) + size)
     assert peak_mib(path, f"-j{jobs}") < MOST_MIB
+
+
+def add_aliases(program, count):
+    """Gives the program's entry that many more symbols."""
+    data = bytearray(program.read_bytes())
+    entry, _, headers = struct.unpack_from("<3Q", data, 24)
+    header = next(at for at in range(headers, len(data), 64) if data[at + 4] == 2)  # SHT_SYMTAB
+    start, size = struct.unpack_from("<2Q", data, header + 24)
+    symbols = [data[at : at + 24] for at in range(start, start + size, 24)]
+    alias = next(each for each in symbols if each[8:16] == struct.pack("<Q", entry))
+    struct.pack_into("<2Q", data, header + 24, len(data), size + 24 * count)
+    program.write_bytes(data + b"".join(symbols) + alias * count)
+
+
+def test_memory_is_bounded_for_a_large_symbol_table_on_many_cores(path):
+    program = path.with_name("program")
+    shutil.copy(RECORDED, program)
+    own = take_apart(path, ROUNDS, program=program)
+    add_aliases(program, 1_500_000)
+    data, threads = copies_of(own, "thread", 34 << 20)
+    path.write_bytes(data)
+    assert peak_mib(path, "-j16") < MOST_MIB
+    assert decode(path, "-j16").rows["work"]["calls"] == threads * ROUNDS
+    program.unlink()
 
 
 def test_memory_is_bounded_for_many_processes(path):
