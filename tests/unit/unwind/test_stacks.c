@@ -136,6 +136,26 @@ static void code_without_unwind_entries_unwinds(void **state)
     assert_true(check_stacks(*state, "leaf") > 0);
 }
 
+/* As in Go, whose frames start with words that are not yet written. */
+static void stale_return_address_is_no_caller(void **state)
+{
+    static const char source[] =
+        ".text\n"
+        "early: ret\n"
+        "bystander: call early\n"
+        "stale: ret\n"
+        "framed: push %rbp; mov %rsp,%rbp; lea stale(%rip),%rax; push %rax; nop; leave; ret\n"
+        ".globl subject\n"
+        "subject: push %rbp; mov %rsp,%rbp; call framed\n"
+        "    lea framed(%rip),%rax; call *%rax; pop %rbp; ret\n"
+        ".section .note.GNU-stack\n";
+    struct workshop *shop = *state;
+    build(shop, "-x assembler", source);
+    record(NULL);
+    assert_int_equal(check_stacks(shop, "bystander"), 0);
+    assert_int_equal(check_stacks(shop, "subject"), 2 * snapshot_count);
+}
+
 static void other_threads_reach_their_entry(void **state)
 {
     pthread_t thread;
@@ -226,6 +246,7 @@ int main(void)
         workshop_test(each_instruction_unwinds_with_frame_pointers),
         workshop_test(stubs_without_unwind_entries_unwind),
         workshop_test(code_without_unwind_entries_unwinds),
+        workshop_test(stale_return_address_is_no_caller),
         workshop_test(other_threads_reach_their_entry),
         workshop_test(signal_handler_unwinds_into_what_it_interrupted),
         workshop_test(generated_code_unwinds_by_its_frame_pointer),
