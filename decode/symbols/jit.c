@@ -33,6 +33,10 @@ static int open_map(const struct pta_jit *jit, struct stat *status)
 
     snprintf(path, sizeof path, "%s/tmp/perf-%d.map", modules->symfs, (int)jit->pid);
     int fd = pta_open_regular(path, modules->live ? O_NOFOLLOW : 0, status);
+    if (fd < 0 && !modules->live && modules->symfs[0]) {
+        snprintf(path, sizeof path, "%s/perf-%d.map", modules->symfs, (int)jit->pid);
+        fd = pta_open_regular(path, 0, status);
+    }
     /* Anyone can create a file in /tmp. */
     if (fd >= 0 && modules->live && status->st_uid != 0 && status->st_uid != geteuid()) {
         close(fd);
@@ -126,7 +130,8 @@ static bool read_batch(struct pta_jit *jit, int fd, bool is_growing)
     uint64_t consumed = 0;
 
     lseek(fd, (off_t)jit->read_size, SEEK_SET);
-    bool is_full = pta_read_lines(fd, is_growing, add_line, &batch, &consumed) > 0;
+    unsigned habits = PTA_LINES_END_AT_CR | (is_growing ? PTA_LINES_GROW : 0);
+    bool is_full = pta_read_lines(fd, habits, add_line, &batch, &consumed) > 0;
     /* When names no longer fit, the older half of the file gives way. */
     if (!merge(jit, &batch)) {
         uint64_t oldest = UINT64_MAX;
@@ -237,8 +242,9 @@ void pta_jit_symbol(struct pta_jit *jit, uint64_t address, struct pta_symbol *sy
         pta_fail(&problem, ENOENT,
                  "have the runtime write it: node --perf-basic-prof, python -X perf, "
                  "DOTNET_PerfMapEnabled=1, or jcmd PID Compiler.perfmap",
-                 "generated code has no names without a /tmp/perf-%d.map of the process's user",
-                 (int)jit->pid);
+                 "generated code has no names without a %.160s/tmp/perf-%d.map%s",
+                 jit->modules->symfs, (int)jit->pid,
+                 jit->modules->live ? " of the process's user" : "");
         pta_modules_add_problem(jit->modules, &problem);
     }
     if (!jit->unnamed)

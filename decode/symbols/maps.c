@@ -53,7 +53,7 @@ static int parse_line(void *context, char *at, uint64_t offset)
 int pta_maps_read(int fd, pta_maps_visitor *visit, void *context)
 {
     uint64_t consumed;
-    return pta_read_lines(fd, false, parse_line, &(struct walk){ visit, context }, &consumed);
+    return pta_read_lines(fd, 0, parse_line, &(struct walk){ visit, context }, &consumed);
 }
 
 int pta_maps_of(pid_t pid, pta_maps_visitor *visit, void *context)

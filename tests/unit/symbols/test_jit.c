@@ -36,7 +36,10 @@ static void map_is_read_however_it_was_saved(void **state)
                    "1000 10 JS:*first app.js:1:2\r\n"
                    "\r\nnot a line\n1100\n1200 10\n1300 0 empty\nffffffffffffffff 20 wraps\n"
                    "  0x0000000000002A00\t0X0010   void Main.run(int)  \n"
+                   "2b00 10 bare\r2c00 10 returns\r"
                    "3000 10 no newline");
+    assert_string_equal(workshop_name(shop, 0x2b00), "bare");
+    assert_string_equal(workshop_name(shop, 0x2c00), "returns");
     assert_string_equal(workshop_name(shop, 0x100f), "JS:*first app.js:1:2");
     assert_string_equal(workshop_name(shop, 0x2a08), "void Main.run(int)");
     assert_string_equal(workshop_name(shop, 0x3000), "no newline");
@@ -44,6 +47,18 @@ static void map_is_read_however_it_was_saved(void **state)
     assert_string_equal(workshop_name(shop, 0x1010), "[jit]");
     assert_string_equal(workshop_name(shop, 0x1200), "[jit]");
     assert_int_equal(pta_space_read(shop->space, 0x1000, 0, &byte, 1), 0);
+}
+
+static void recorded_map_may_lie_beside_the_other_files(void **state)
+{
+    struct workshop *shop = *state;
+
+    start(shop, false, 0);
+    assert_string_equal(workshop_name(shop, 0x1000), "[jit]");
+    assert_true(workshop_has_problem(shop, workshop_path(shop, map_name)));
+    start(shop, false, 0);
+    workshop_write(shop, basename(map_name), "w", "1000 10 beside\n");
+    assert_string_equal(workshop_name(shop, 0x1000), "beside");
 }
 
 static void growing_map_is_followed_and_later_lines_win(void **state)
@@ -134,6 +149,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         workshop_test(map_is_read_however_it_was_saved),
+        workshop_test(recorded_map_may_lie_beside_the_other_files),
         workshop_test(growing_map_is_followed_and_later_lines_win),
         workshop_test(last_line_needs_no_newline_once_the_map_has_settled),
         workshop_test(rewritten_map_is_read_afresh),
