@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 #define TSC_PACKET_BITS ((1ULL << 56) - 1)
+#define LONG_TNT_BRANCHES 47
 
 struct traced {
     const struct steps *decoded, *truth;
@@ -35,6 +36,15 @@ static struct traced trace(void (*job)(unsigned), unsigned amount, uint64_t conf
     return result;
 }
 
+/* A step has the time of its packet's first branch. How long ago that was depends on the speed of
+ * this machine, so it is counted in steps. */
+static bool is_timely(uint64_t tsc, const struct steps *truth, size_t index, uint64_t tolerance)
+{
+    size_t first = index > LONG_TNT_BRANCHES ? index - LONG_TNT_BRANCHES : 0;
+    return tsc + tolerance >= (truth->at[first].tsc & TSC_PACKET_BITS) &&
+           tsc <= (truth->at[index].tsc & TSC_PACKET_BITS) + tolerance;
+}
+
 /* Each true step must be decoded, in order, and only interrupts may come between. Returns how
  * many of them libipt dates within `tolerance` ticks. */
 static size_t match(struct traced traced, uint64_t tolerance)
@@ -43,8 +53,7 @@ static size_t match(struct traced traced, uint64_t tolerance)
     for (size_t i = 0; i < traced.decoded->count; i++) {
         const struct truth_record *seen = &traced.decoded->at[i], *real = &traced.truth->at[next];
         if (next < traced.truth->count && seen->kind == real->kind && seen->from == real->from) {
-            timely +=
-                (uint64_t)llabs((int64_t)((real->tsc & TSC_PACKET_BITS) - seen->tsc)) <= tolerance;
+            timely += is_timely(seen->tsc, traced.truth, next, tolerance);
             next++;
         } else if (seen->kind != TRUTH_SAMPLE) {
             fail_msg("step %zu is at %lx, but was decoded at %lx", next, real->from, seen->from);
