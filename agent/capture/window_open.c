@@ -104,7 +104,7 @@ int pta_window_open(struct pta_capture *capture, struct pta_thread *thread, stru
     window->opened_ns = window->turn_start_ns = pta_now_ns();
     opening->config = setup.decoding;
     opening->config.filtered = thread->plan.filter.end;
-    opening->config.filter = thread->plan.filter;
+    opening->config.filters[0] = thread->plan.filter;
     window->cpu_ns = window->ring.start_cpu_ns;
     window->read_tsc = opening->config.reference_tsc = window->ring.start_tsc;
     opening->tsc = closing->tsc = pta_now_tsc();

@@ -119,6 +119,17 @@ static void reveal_caller(struct pta_callstack *stack, const struct pta_move *mo
     pta_frames_reveal(stack, move->place.row, move->flags | flags_of(&move->place));
 }
 
+/* A handler returns to a restorer of its own. A function that code outside an address filter has
+ * jumped to returns in that code's place. */
+static void return_to_untraced_caller(struct pta_callstack *stack, const struct pta_move *move)
+{
+    pop(stack);
+    const struct pta_call *top = pta_stack_top(stack);
+    if (top->flags & PTA_CALL_SIGNAL && top->return_address == move->address &&
+        stack->calls.count > 1)
+        pop(stack);
+}
+
 static void return_astray(struct pta_callstack *stack, const struct pta_move *move)
 {
     size_t count = stack->calls.count;
@@ -128,7 +139,7 @@ static void return_astray(struct pta_callstack *stack, const struct pta_move *mo
     if (to_restorer && depth)
         pta_frames_unwind(stack, depth);
     else if (caller_unknown && count > 1)
-        pop(stack); /* a handler, to a restorer of its own */
+        return_to_untraced_caller(stack, move);
     else if (caller_unknown && !stack->anchored && (to_restorer || !at_entry(move)))
         reveal_caller(stack, move);
     else if (!to_restorer && depth > 1)
@@ -167,6 +178,13 @@ static bool goes_on_at(uint64_t address, uint64_t expected)
     return address == expected || address == expected - SYSCALL_SIZE;
 }
 
+/* Untraced code may also call a PLT stub, or a function whose entry is not known. */
+static bool is_called(const struct pta_move *move)
+{
+    return at_entry(move) ||
+           (move->kind == PTA_MOVE_ARRIVE && (move->place.hidden || move->place.vague));
+}
+
 static void divert(struct pta_callstack *stack, const struct pta_move *move)
 {
     uint64_t expected = move->return_address;
@@ -174,8 +192,9 @@ static void divert(struct pta_callstack *stack, const struct pta_move *move)
         return;
     if (pta_stack_top(stack)->flags & PTA_CALL_SIGNAL) {
         expected = pta_stack_top(stack)->return_address;
-        if (at_entry(move) && !goes_on_at(move->address, expected)) {
-            enter(stack, move, 0, PTA_UNKNOWN_ADDRESS); /* the next signal, at once */
+        if (is_called(move) && !goes_on_at(move->address, expected)) {
+            /* The next signal, at once. */
+            enter(stack, move, flags_of(&move->place), PTA_UNKNOWN_ADDRESS);
             return;
         }
         if (stack->calls.count == 1) {
@@ -186,12 +205,12 @@ static void divert(struct pta_callstack *stack, const struct pta_move *move)
         if (goes_on_at(move->address, expected))
             return;
     }
-    if (!at_entry(move) || !pta_frames_reserve(stack)) {
+    if (!is_called(move) || !pta_frames_reserve(stack)) {
         land(stack, move, false);
         return;
     }
     pta_frames_push(stack, PTA_ROW_UNKNOWN, PTA_CALL_HIDDEN | PTA_CALL_SIGNAL, expected);
-    enter(stack, move, 0, PTA_UNKNOWN_ADDRESS);
+    enter(stack, move, flags_of(&move->place), PTA_UNKNOWN_ADDRESS);
 }
 
 /* Whether the move's outcome is the same whatever the callers that a relay can't see. */
@@ -238,6 +257,7 @@ void pta_stack_move(struct pta_callstack *stack, const struct pta_move *move)
             pta_frames_end_epoch(stack, PTA_GAP_UNTRACED);
         break;
     case PTA_MOVE_DIVERT:
+    case PTA_MOVE_ARRIVE:
         divert(stack, move);
         break;
     default:

@@ -16,7 +16,8 @@ enum pta_call_flag {
     PTA_CALL_CUT = 1,     /* its entry was not seen */
     PTA_CALL_HIDDEN = 2,  /* plumbing, such as a PLT stub: its time is its caller's */
     PTA_CALL_LOCAL = 4,   /* hidden: a call within one function, as a retpoline makes */
-    PTA_CALL_SIGNAL = 8,  /* hidden: lies under a handler, and returns to what was interrupted */
+    PTA_CALL_SIGNAL = 8,  /* hidden: lies under a handler, or a call from outside an address
+                           * filter, and returns to what was interrupted */
     PTA_CALL_SETJMP = 16, /* it has called setjmp */
 };
 
@@ -48,7 +49,7 @@ enum pta_move_kind {
     PTA_MOVE_DIVERT, /* the kernel went on at `address` rather than at `return_address` */
     PTA_MOVE_LEAVE,  /* the call ends in code that is not traced */
     PTA_MOVE_BEGIN,
-    PTA_MOVE_ARRIVE, /* a BEGIN from code that is not traced: at an entry, that is a call */
+    PTA_MOVE_ARRIVE, /* a BEGIN or DIVERT from code that is not traced, which may be a call */
     PTA_MOVE_CUT,
 };
 

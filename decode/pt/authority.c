@@ -197,32 +197,6 @@ static bool loops_for_ever(struct pass *pass, enum pta_branch branch, uint64_t t
     return false;
 }
 
-/* A branch out of an address filter's range. A call comes back, as does a jump to another part of
- * the function; any other ends the call. */
-static void leave_filter(struct pass *pass, const struct pt_insn *insn,
-                         const struct pt_event *event)
-{
-    struct pta_stream *stream = pass->stream;
-    enum pta_branch branch = branch_of(insn);
-    if (branch == PTA_BRANCH_JUMP || branch == PTA_BRANCH_CONDITIONAL) {
-        struct pta_move move = { 0 };
-        pta_code_move(&stream->decoder->code, branch, insn->ip, insn->ip + insn->size,
-                      target_of(insn), &move);
-        if (move.kind == PTA_MOVE_NONE && !move.place.hidden)
-            return;
-    } else if (branch != PTA_BRANCH_RETURN && branch != PTA_BRANCH_INDIRECT_JUMP) {
-        return;
-    }
-    if (event->has_tsc)
-        set_time(pass, event->tsc);
-    pta_flow_advance(stream, pass->tsc);
-    if (stream->config.filtered)
-        pta_stack_move(&stream->stack, &(struct pta_move){ .kind = PTA_MOVE_LEAVE });
-    if (!stream->config.filtered || !stream->stack.calls.count)
-        pta_flow_cut(stream, PTA_GAP_UNTRACED);
-    stream->at.ip = 0;
-}
-
 static void take_instruction(struct pass *pass, const struct pt_insn *insn)
 {
     struct pta_stream *stream = pass->stream;
@@ -239,7 +213,9 @@ static void take_instruction(struct pass *pass, const struct pt_insn *insn)
         stream->at.ip = insn->ip;
         pta_flow_run(stream, next, 1, branch);
         if (disables) {
-            leave_filter(pass, insn, &event);
+            if (event.has_tsc)
+                set_time(pass, event.tsc);
+            pta_flow_leave(stream, branch, insn->ip, target_of(insn), pass->tsc);
         } else if (branch != PTA_BRANCH_NONE) {
             struct pta_move move;
             pta_flow_advance(stream, branch >= PTA_BRANCH_CONDITIONAL ? pass->tsc : 0);

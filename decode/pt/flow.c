@@ -33,6 +33,29 @@ void pta_flow_pause(struct pta_stream *stream, enum pta_flow_state why, uint64_t
     stream->at.steps++;
 }
 
+void pta_flow_leave(struct pta_stream *stream, enum pta_branch branch, uint64_t from, uint64_t to,
+                    uint64_t tsc)
+{
+    if (branch == PTA_BRANCH_JUMP || branch == PTA_BRANCH_CONDITIONAL) {
+        struct pta_move move = { 0 };
+        pta_code_move(&stream->decoder->code, branch, from, stream->at.ip, to, &move);
+        if (move.kind == PTA_MOVE_NONE && !move.place.hidden)
+            return;
+    } else if (branch != PTA_BRANCH_RETURN && branch != PTA_BRANCH_INDIRECT_JUMP) {
+        return;
+    }
+    /* The code that it jumps to will return in its place. */
+    bool hands_over = branch != PTA_BRANCH_RETURN && stream->stack.calls.count;
+    uint64_t back = hands_over ? pta_stack_top(&stream->stack)->return_address : 0;
+    pta_flow_advance(stream, tsc);
+    if (stream->config.filtered)
+        pta_stack_move(&stream->stack, &(struct pta_move){ .kind = PTA_MOVE_LEAVE });
+    if (!stream->config.filtered || !stream->stack.calls.count)
+        pta_flow_cut(stream, PTA_GAP_UNTRACED);
+    else
+        stream->at.ip = back;
+}
+
 static void leave_kernel(struct pta_stream *stream, uint64_t tsc)
 {
     const struct pta_timebase timebase = { .tsc_hz = stream->config.tsc_hz };
@@ -49,8 +72,8 @@ bool pta_flow_start(struct pta_stream *stream, uint64_t ip, uint64_t tsc)
 {
     struct pta_code *code = &stream->decoder->code;
     bool lost = stream->at.flow == PTA_FLOW_LOST;
-    uint8_t first = stream->config.filtered ? PTA_MOVE_ARRIVE : PTA_MOVE_BEGIN;
-    struct pta_move move = { .kind = lost ? first : PTA_MOVE_DIVERT,
+    uint8_t unfiltered = lost ? PTA_MOVE_BEGIN : PTA_MOVE_DIVERT;
+    struct pta_move move = { .kind = stream->config.filtered ? PTA_MOVE_ARRIVE : unfiltered,
                              .address = ip,
                              .return_address = stream->at.ip };
     if (stream->at.flow > PTA_FLOW_RUNNING)

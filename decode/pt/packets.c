@@ -59,12 +59,25 @@ struct pt_config pta_pt_libipt_config(const struct pta_pt_config *config, const 
                                 .mtc_freq = config->mtc_period & 0xf,
                                 .nom_freq = config->nominal_ratio };
     /* libipt works around erratum SKL014 only if it knows the filter. */
-    if (config->filter.end) {
-        result.addr_filter.config.ctl.addr0_cfg = 1; /* filter, as in IA32_RTIT_CTL */
-        result.addr_filter.addr0_a = config->filter.start;
-        result.addr_filter.addr0_b = config->filter.end - 1;
+    struct pt_conf_addr_filter *to = &result.addr_filter;
+    uint64_t *bounds[PTA_PT_FILTERS][2] = { { &to->addr0_a, &to->addr0_b },
+                                            { &to->addr1_a, &to->addr1_b },
+                                            { &to->addr2_a, &to->addr2_b },
+                                            { &to->addr3_a, &to->addr3_b } };
+    for (unsigned i = 0; i < PTA_PT_FILTERS && config->filters[i].end; i++) {
+        to->config.addr_cfg |= UINT64_C(1) << 4 * i; /* filter, as in IA32_RTIT_CTL */
+        *bounds[i][0] = config->filters[i].start;
+        *bounds[i][1] = config->filters[i].end - 1;
     }
     return result;
+}
+
+bool pta_pt_exit_may_lack_address(const struct pta_pt_config *config, uint64_t to)
+{
+    for (unsigned i = 0; i < PTA_PT_FILTERS; i++)
+        if (to >= config->filters[i].start && to < config->filters[i].end)
+            return false;
+    return config->filters[0].end && (bool)pta_pt_errata(config).skl014;
 }
 
 struct pt_packet_decoder *pta_packets_open(const struct pta_pt_config *config, const uint8_t *begin,

@@ -14,6 +14,9 @@ struct pt_errata pta_pt_errata(const struct pta_pt_config *config);
 struct pt_config pta_pt_libipt_config(const struct pta_pt_config *config, const uint8_t *begin,
                                       const uint8_t *end);
 
+/* Erratum SKL014: whether a direct call or jump to there ends tracing without giving its target. */
+bool pta_pt_exit_may_lack_address(const struct pta_pt_config *config, uint64_t to);
+
 /* A packet decoder that stands at `begin`; NULL if memory is short. */
 struct pt_packet_decoder *pta_packets_open(const struct pta_pt_config *config, const uint8_t *begin,
                                            const uint8_t *end);

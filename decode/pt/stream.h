@@ -112,6 +112,10 @@ static inline const uint8_t *pta_stream_bytes(const struct pta_stream *stream, u
 void pta_flow_advance(struct pta_stream *stream, uint64_t tsc);
 /* Instructions from the current address up to `end`, of which only the last may branch. */
 void pta_flow_run(struct pta_stream *stream, uint64_t end, uint32_t count, enum pta_branch branch);
+/* The branch just run, at `from`, ended tracing; `to` is its target if it has a fixed one. A call
+ * comes back, as does a jump to another part of the function; any other ends the call. */
+void pta_flow_leave(struct pta_stream *stream, enum pta_branch branch, uint64_t from, uint64_t to,
+                    uint64_t tsc);
 void pta_flow_pause(struct pta_stream *stream, enum pta_flow_state why, uint64_t tsc);
 /* False if the segment can't go on, as there is no code there. */
 bool pta_flow_start(struct pta_stream *stream, uint64_t ip, uint64_t tsc);

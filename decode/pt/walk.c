@@ -26,6 +26,15 @@ static const struct pta_block *run_direct_block(struct pta_stream *stream,
     return pta_block_at(&stream->decoder->code, stream->at.ip);
 }
 
+/* Gives the block after them; or NULL. */
+static const struct pta_block *run_direct_blocks(struct pta_stream *stream,
+                                                 const struct pta_block *block, uint32_t count)
+{
+    for (; count && block; count--)
+        block = run_direct_block(stream, block);
+    return block;
+}
+
 /* Runs up to the block that needs a packet, and gives that; or NULL. */
 static const struct pta_block *reach(struct pta_stream *stream)
 {
@@ -109,26 +118,58 @@ static bool take_tip(struct pta_stream *stream, const struct pt_packet_ip *packe
     return use_bits(stream);
 }
 
+static bool take_interrupt(struct pta_stream *stream)
+{
+    struct pta_walk *walk = &stream->walk;
+    /* By erratum SKD022, an instruction that enters a guest may seem interrupted. */
+    const struct pta_block *next = pta_block_at(&stream->decoder->code, walk->fup_ip);
+    if ((next && next->branch == PTA_BRANCH_ODD) || !pta_walk_to(stream, walk->fup_ip))
+        return false;
+    walk->has_fup = false;
+    pta_flow_pause(stream, PTA_FLOW_INTERRUPTED, walk->fup_tsc);
+    return true;
+}
+
+/* Whether the block's branch is the one that a TIP.PGD stands for. `to` is NULL if that has no
+ * address. */
+static bool disables(const struct pta_stream *stream, const struct pta_block *block,
+                     const uint64_t *to)
+{
+    if (block->branch != PTA_BRANCH_JUMP && block->branch != PTA_BRANCH_CALL)
+        return block->branch == PTA_BRANCH_SYSCALL ||
+               (to && block->branch != PTA_BRANCH_NONE && block->branch != PTA_BRANCH_ODD);
+    uint64_t target = pta_block_target(block, true);
+    return to ? target == *to : pta_pt_exit_may_lack_address(&stream->config, target);
+}
+
+/* A system call, or a branch out of an address filter's range. Nothing runs before it is found,
+ * since the code beyond a filter was not traced. */
+static bool take_exit(struct pta_stream *stream, const uint64_t *to)
+{
+    struct pta_code *code = &stream->decoder->code;
+    pta_code_trim(code);
+    struct pta_block *first = pta_block_at(code, stream->at.ip), *last = first;
+    uint32_t blocks = 0;
+    for (; last && !disables(stream, last, to); last = pta_block_after(code, last, true))
+        if (pta_block_needs_packet(last) || ++blocks > PTA_MAX_DIRECT_BRANCHES)
+            return false;
+    const struct pta_block *block = last ? run_direct_blocks(stream, first, blocks) : NULL;
+    if (!block)
+        return false;
+    uint64_t next = block->address + block->size, tsc = stream->walk.clock.tsc;
+    pta_flow_run(stream, next, block->instructions, block->branch);
+    pta_flow_leave(stream, block->branch, next - block->last_size, pta_block_target(block, true),
+                   tsc);
+    pta_flow_pause(stream, PTA_FLOW_IN_SYSCALL, tsc);
+    return true;
+}
+
 static bool take_disable(struct pta_stream *stream, const struct pt_packet_ip *packet)
 {
     struct pta_walk *walk = &stream->walk;
-    if (packet->ipc != pt_ipc_suppressed)
-        return false;
-    if (walk->has_fup) {
-        /* By erratum SKD022, an instruction that enters a guest may seem interrupted. */
-        const struct pta_block *next = pta_block_at(&stream->decoder->code, walk->fup_ip);
-        if ((next && next->branch == PTA_BRANCH_ODD) || !pta_walk_to(stream, walk->fup_ip))
-            return false;
-        walk->has_fup = false;
-        pta_flow_pause(stream, PTA_FLOW_INTERRUPTED, walk->fup_tsc);
-        return true;
-    }
-    const struct pta_block *block = reach(stream);
-    if (!block || block->branch != PTA_BRANCH_SYSCALL)
-        return false;
-    pta_flow_run(stream, stream->at.ip + block->size, block->instructions, block->branch);
-    pta_flow_pause(stream, PTA_FLOW_IN_SYSCALL, walk->clock.tsc);
-    return true;
+    bool has_ip = pta_update_ip(&walk->last_ip, packet);
+    return walk->has_fup ? !has_ip && take_interrupt(stream)
+                         : take_exit(stream, has_ip ? &walk->last_ip : NULL);
 }
 
 static bool is_timing(enum pt_packet_type type)

@@ -19,10 +19,10 @@ enum {
 
 static const char *const timings[] = { "mtc", "cyc", "tsc", "none", NULL };
 static const char *const denials[] = { "eacces", "eperm", NULL };
-static const char *const quirks[] = {
-    "none",       "deferred-tips",       "long-tnt", "padding", "wide-ips", "bdm70", "mtc-drops",
-    "time-steps", "returns-across-gaps", "all",      NULL
-};
+static const char *const quirks[] = { "none",      "deferred-tips", "long-tnt",
+                                      "padding",   "wide-ips",      "bdm70",
+                                      "mtc-drops", "time-steps",    "returns-across-gaps",
+                                      "skl014",    "all",           NULL };
 
 static const struct {
     char key;
@@ -40,6 +40,7 @@ static const struct {
     { 'r', "record", "FILE", "write perf.data, without the agent" },
     { 'T', "timing", "KIND", "a recording's timing packets: mtc, cyc, tsc or none" },
     { 'm', "max-bytes", "SIZE", "end the program after this much recorded trace" },
+    { 'F', "filter", "TEXT", "record only this code: 'filter 0xOFFSET/0xSIZE@FILE'" },
     { 's', "totals", "FILE", "write a recording's true totals as JSON" },
     { 'n', "no-agent", NULL, "show the device, but preload nothing" },
     { 'S', "sparse-samples", NULL, "space periodic samples by instructions, as on hardware" },
@@ -163,6 +164,11 @@ static void apply(struct options *options, int key, char *value)
     case 'm':
         settings->max_bytes = parse_size(value);
         break;
+    case 'F':
+        if ((size_t)snprintf(settings->filter, sizeof settings->filter, "%s", value) >=
+            sizeof settings->filter)
+            errx(EXIT_USAGE, "the filter is longer than %zu bytes", sizeof settings->filter - 1);
+        break;
     case 's':
         options->totals = value;
         break;
@@ -230,8 +236,9 @@ struct options options_parse(int argc, char **argv)
     }
     if (optind == argc)
         errx(EXIT_USAGE, "name a program to run; see ptmodel --help");
-    if (!options.record && (options.totals || settings->max_bytes != NO_LIMIT || settings->timing))
-        errx(EXIT_USAGE, "--timing, --max-bytes and --totals need --record");
+    if (!options.record && (options.totals || settings->filter[0] ||
+                            settings->max_bytes != NO_LIMIT || settings->timing))
+        errx(EXIT_USAGE, "--timing, --filter, --max-bytes and --totals need --record");
     if (!own_quirks)
         settings->quirks = profiles[settings->profile].quirks;
     if (!settings->privileged && settings->locked_memory == NO_LIMIT)

@@ -40,6 +40,7 @@ enum quirk {
     QUIRK_MTC_DROPS = 1 << 5,
     QUIRK_TIME_STEPS = 1 << 6,
     QUIRK_RETURNS_ACROSS_GAPS = 1 << 7,
+    QUIRK_SKL014 = 1 << 8,
 };
 
 enum core_kind {

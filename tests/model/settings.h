@@ -27,5 +27,6 @@ struct settings {
     bool privileged, no_time_caps, no_rdpmc, sparse_samples;
     bool early_stops;
     char release[32]; /* for uname; "" for the machine's own */
+    char filter[512]; /* of a recording, as the kernel takes it; "" for none */
     bool truth_branches, truth_traced;
 };

@@ -66,12 +66,9 @@ static long parse(struct address_filter *filters, char *text)
     return count;
 }
 
-long filters_set(struct event *event, uint64_t text_address)
+long filters_apply(struct event *event, char *text)
 {
-    char text[PAGE];
     struct address_filter filters[MAX_ADDRESS_RANGES] = { 0 };
-    if (!client_string(text, sizeof text, text_address))
-        return -EFAULT;
     long count = event->pt && profile.address_ranges ? parse(filters, text) : -EINVAL;
     if (count < 0)
         return count;
@@ -81,6 +78,12 @@ long filters_set(struct event *event, uint64_t text_address)
     if (event->thread)
         aux_interrupt(event->thread);
     return 0;
+}
+
+long filters_set(struct event *event, uint64_t text_address)
+{
+    char text[PAGE];
+    return client_string(text, sizeof text, text_address) ? filters_apply(event, text) : -EFAULT;
 }
 
 void filters_after_mmap(struct thread *thread, const NSegment *segment)

@@ -341,7 +341,7 @@ static void add_return(struct tracer *tracer, uint64_t tsc, uint64_t to)
 }
 
 /* Handles a branch during an overflow, or one that starts or ends outside the address ranges. */
-static void add_unseen_branch(struct tracer *tracer, uint64_t tsc, uint64_t to)
+static void add_unseen_branch(struct tracer *tracer, uint64_t tsc, enum branch kind, uint64_t to)
 {
     bool traced = is_traced(tracer, to);
     if (tracer->branches_to_lose) {
@@ -356,7 +356,11 @@ static void add_unseen_branch(struct tracer *tracer, uint64_t tsc, uint64_t to)
     } else {
         advance(tracer, tsc);
         flush_tnt(tracer);
-        put_timed_ip(tracer, OP_TIP_PGD, tsc, to);
+        put_cyc(tracer, tsc);
+        if (quirk(QUIRK_SKL014) && (kind == BRANCH_JUMP || kind == BRANCH_CALL))
+            put(tracer, OP_TIP_PGD, 1);
+        else
+            put_ip(tracer, OP_TIP_PGD, to);
         tracer->packets_on = false;
         tracer->return_count = 0;
     }
@@ -367,7 +371,7 @@ void tracer_branch(struct tracer *tracer, uint64_t tsc, enum branch kind, uint64
 {
     if (!tracer->packets_on || tracer->branches_to_lose ||
         (tracer->range_count && !is_traced(tracer, to))) {
-        add_unseen_branch(tracer, tsc, to);
+        add_unseen_branch(tracer, tsc, kind, to);
         return;
     }
     advance(tracer, tsc);

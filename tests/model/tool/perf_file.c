@@ -72,29 +72,31 @@ static void add_descriptions(void)
         NO_SCHED_SWITCH = 0,
         NO_SNAPSHOTS = 0,
         PER_THREAD = 0,
-        NO_FILTER_TEXT = 0
+        INFO_WORDS = 18
     };
+    uint64_t filter_size = VG_(strlen)(settings.filter);
     const uint64_t conversion[] = { CLOCK_SHIFT, model_clock.mult, model_clock.zero };
-    const uint64_t info[] = { AUXTRACE_INTEL_PT,
-                              PMU_TYPE_PT,
-                              CLOCK_SHIFT,
-                              model_clock.mult,
-                              model_clock.zero,
-                              true,
-                              1 << PT_TSC,
-                              1 << PT_NORETCOMP,
-                              NO_SCHED_SWITCH,
-                              NO_SNAPSHOTS,
-                              PER_THREAD,
-                              1 << PT_MTC,
-                              0xf << PT_MTC_PERIOD,
-                              profile.tsc_ticks,
-                              profile.crystal_ticks,
-                              1 << PT_CYC,
-                              profile.nonturbo_ratio,
-                              NO_FILTER_TEXT };
+    uint64_t info[INFO_WORDS + sizeof settings.filter / 8] = { AUXTRACE_INTEL_PT,
+                                                               PMU_TYPE_PT,
+                                                               CLOCK_SHIFT,
+                                                               model_clock.mult,
+                                                               model_clock.zero,
+                                                               true,
+                                                               1 << PT_TSC,
+                                                               1 << PT_NORETCOMP,
+                                                               NO_SCHED_SWITCH,
+                                                               NO_SNAPSHOTS,
+                                                               PER_THREAD,
+                                                               1 << PT_MTC,
+                                                               0xf << PT_MTC_PERIOD,
+                                                               profile.tsc_ticks,
+                                                               profile.crystal_ticks,
+                                                               1 << PT_CYC,
+                                                               profile.nonturbo_ratio,
+                                                               filter_size };
+    memcpy(info + INFO_WORDS, settings.filter, filter_size);
     add_record(TIME_CONV, conversion, sizeof conversion);
-    add_record(AUXTRACE_INFO, info, sizeof info);
+    add_record(AUXTRACE_INFO, info, 8 * (INFO_WORDS + (filter_size ? filter_size / 8 + 1 : 0)));
 }
 
 void perf_file_open(const char *path, const struct perf_event_attr *attrs, uint32_t count)

@@ -2,6 +2,7 @@
 
 #include "tests/model/tool/aux.h"
 #include "tests/model/tool/clock.h"
+#include "tests/model/tool/filters.h"
 #include "tests/model/tool/perf_file.h"
 #include "tests/model/tool/records.h"
 
@@ -114,6 +115,16 @@ static void announce_file(const NSegment *segment, void *thread)
         records_mmap(thread, segment, segment->start, segment->end + 1 - segment->start);
 }
 
+static void set_filter(struct event *pt)
+{
+    char text[sizeof settings.filter];
+    memcpy(text, settings.filter, sizeof text);
+    if (!text[0] || filters_apply(pt, text) == 0)
+        return;
+    VG_(printf)("ptmodel: the device refuses the filter '%s'\n", settings.filter);
+    VG_(exit)(2);
+}
+
 void recording_add_thread(struct thread *thread)
 {
     if (!recording.on)
@@ -124,6 +135,7 @@ void recording_add_thread(struct thread *thread)
     sideband->id = SIDEBAND_ID;
     ring_create_private(pt, DATA_BYTES, AUX_BYTES, drain);
     ring_redirect(sideband, pt);
+    set_filter(pt);
     thread->recording_index = recording.thread_count++;
     if (thread->recording_index == 0) {
         records_comm(thread, true);

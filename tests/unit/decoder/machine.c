@@ -8,6 +8,7 @@
 #define LEAF (FUNCTIONS - 1)
 #define SHALLOW 12
 #define DEEP 150
+#define CALL_SIZE 5
 #define MAX_DEPTH (DEEP + 2 * FUNCTIONS)
 
 enum kind {
@@ -112,10 +113,21 @@ static uint64_t ip_of(const struct cpu *cpu)
     return cpu->machine->addresses[cpu->at];
 }
 
+static bool is_traced(const struct cpu *cpu)
+{
+    const struct pta_pt_config *config = &cpu->run->tracer.habits.config;
+    bool traced = !config->filtered;
+    for (unsigned i = 0; i < PTA_PT_FILTERS; i++)
+        traced |= ip_of(cpu) >= config->filters[i].start && ip_of(cpu) < config->filters[i].end;
+    return traced;
+}
+
 static void enter(struct cpu *cpu, unsigned function)
 {
     cpu->at = function * SIZE;
     struct machine_run *run = cpu->run;
+    if (!is_traced(cpu))
+        return;
     assert_true(pta_array_reserve(&run->calls, run->calls.count + 1));
     run->calls.items[run->calls.count++] =
         (struct true_call){ cpu->machine->functions[function], cpu->depth };
@@ -124,8 +136,6 @@ static void enter(struct cpu *cpu, unsigned function)
 static void call(struct cpu *cpu, unsigned function)
 {
     cpu->returns[cpu->depth++] = ++cpu->at;
-    tracer_call(&cpu->run->tracer, ip_of(cpu));
-    cpu->run->call_instructions++;
     enter(cpu, function);
 }
 
@@ -133,6 +143,8 @@ static void visit_kernel(struct cpu *cpu, bool interrupted)
 {
     struct machine_run *run = cpu->run;
     uint64_t ticks = 1 + draw(&cpu->seed, 4000);
+    if (!is_traced(cpu))
+        return;
     tracer_leave(&run->tracer, interrupted ? ip_of(cpu) : 0);
     if (ticks % 4)
         tracer_pass(&run->tracer, ticks);
@@ -152,47 +164,75 @@ static void visit_kernel(struct cpu *cpu, bool interrupted)
     tracer_enter(&run->tracer, ip_of(cpu));
 }
 
+static void execute(struct cpu *cpu, unsigned kind, bool taken)
+{
+    unsigned function = cpu->at / SIZE;
+    unsigned target = cpu->machine->code[function][cpu->at % SIZE].target;
+    unsigned any = cpu->depth < cpu->wanted_depth ? 1 + (unsigned)draw(&cpu->seed, 6) : LEAF;
+    if ((kind == BRANCH && taken) || kind == JUMP)
+        cpu->at = function * SIZE + target;
+    else if (kind == SWITCH || kind == RESTART)
+        cpu->at = function * SIZE + (unsigned)draw(&cpu->seed, SIZE);
+    else if (kind >= CALL && kind <= THUNK_CALL)
+        call(cpu, kind == CALL ? target : any);
+    else if (kind == TAIL_CALL || (kind == BRANCH_TAIL_CALL && taken))
+        enter(cpu, target);
+    else if (kind == INDIRECT_TAIL_CALL)
+        enter(cpu, any == function ? LEAF : any);
+    else if (kind == RETURN)
+        cpu->at = cpu->returns[--cpu->depth];
+    else
+        cpu->at++;
+}
+
+/* The packets of an instruction that has run, all within traced code. */
+static void trace(struct cpu *cpu, unsigned kind, bool taken)
+{
+    struct machine_run *run = cpu->run;
+    struct tracer *tracer = &run->tracer;
+    if (kind >= CALL && kind <= THUNK_CALL)
+        tracer_call(tracer, cpu->machine->addresses[cpu->returns[cpu->depth - 1]]);
+    if (kind == THUNK_CALL) {
+        run->instructions += 3;
+        run->call_instructions++;
+        run->return_instructions++;
+        tracer_call(tracer, cpu->machine->addresses[FUNCTIONS * SIZE]);
+    }
+    if (kind == BRANCH || kind == BRANCH_TAIL_CALL)
+        tracer_branch(tracer, taken);
+    else if (kind == RETURN || kind == THUNK_CALL)
+        tracer_return(tracer, ip_of(cpu));
+    else if (kind == SWITCH || kind == RESTART || kind == INDIRECT_CALL ||
+             kind == INDIRECT_TAIL_CALL)
+        tracer_jump(tracer, ip_of(cpu));
+    else if (kind == SYSCALL)
+        visit_kernel(cpu, false);
+}
+
+/* No filter holds the thunk. */
 static void step(struct cpu *cpu)
 {
     struct machine_run *run = cpu->run;
     struct tracer *tracer = &run->tracer;
-    unsigned function = cpu->at / SIZE, at = cpu->at % SIZE;
-    unsigned kind = cpu->machine->code[function][at].kind;
-    unsigned target = cpu->machine->code[function][at].target;
-    unsigned any = cpu->depth < cpu->wanted_depth ? 1 + (unsigned)draw(&cpu->seed, 6) : LEAF;
-    bool taken = !draw(&cpu->seed, 3);
-    run->instructions++;
-    if (kind == BRANCH || kind == BRANCH_TAIL_CALL)
-        tracer_branch(tracer, taken);
-    if ((kind == BRANCH && taken) || kind == JUMP) {
-        cpu->at = function * SIZE + target;
-    } else if (kind == SWITCH || kind == RESTART) {
-        cpu->at = function * SIZE + (unsigned)draw(&cpu->seed, SIZE);
-    } else if (kind >= CALL && kind <= THUNK_CALL) {
-        call(cpu, kind == CALL ? target : any);
-    } else if (kind == TAIL_CALL || (kind == BRANCH_TAIL_CALL && taken)) {
-        enter(cpu, target);
-    } else if (kind == INDIRECT_TAIL_CALL) {
-        enter(cpu, any == function ? LEAF : any);
-    } else if (kind == RETURN) {
-        cpu->at = cpu->returns[--cpu->depth];
-    } else {
-        cpu->at++;
+    unsigned kind = cpu->machine->code[cpu->at / SIZE][cpu->at % SIZE].kind;
+    bool taken = !draw(&cpu->seed, 3), was_traced = is_traced(cpu);
+    bool by_hidden_thunk = kind == THUNK_CALL && tracer->habits.config.filtered;
+    execute(cpu, kind, taken);
+    run->instructions += was_traced;
+    run->call_instructions +=
+        was_traced && (kind == READ_IP || (kind >= CALL && kind <= THUNK_CALL));
+    run->return_instructions += was_traced && kind == RETURN;
+    if (was_traced && is_traced(cpu) && !by_hidden_thunk) {
+        trace(cpu, kind, taken);
+        return;
     }
-    run->call_instructions += kind == READ_IP || kind == THUNK_CALL;
-    if (kind == THUNK_CALL) {
-        run->instructions += 3;
-        tracer_call(tracer, cpu->machine->addresses[FUNCTIONS * SIZE]);
-    }
-    if (kind == RETURN || kind == THUNK_CALL) {
-        run->return_instructions++;
-        tracer_return(tracer, ip_of(cpu));
-    } else if (kind == SWITCH || kind == RESTART || kind == INDIRECT_CALL ||
-               kind == INDIRECT_TAIL_CALL) {
-        tracer_jump(tracer, ip_of(cpu));
-    } else if (kind == SYSCALL) {
-        visit_kernel(cpu, false);
-    }
+    bool direct = kind == CALL || kind == TAIL_CALL || by_hidden_thunk;
+    uint64_t to =
+        by_hidden_thunk ? cpu->machine->addresses[FUNCTIONS * SIZE] - CALL_SIZE : ip_of(cpu);
+    if (was_traced)
+        tracer_filter_out(tracer, direct && tracer->habits.skl014 ? 0 : to);
+    if (is_traced(cpu))
+        tracer_enter(tracer, ip_of(cpu));
 }
 
 struct machine_run machine_run(const struct machine *machine, struct habits habits, uint64_t seed,
@@ -200,11 +240,13 @@ struct machine_run machine_run(const struct machine *machine, struct habits habi
 {
     struct machine_run run = { .tracer = tracer_start(habits, seed) };
     struct cpu cpu = { .machine = machine, .run = &run, .seed = ~seed, .wanted_depth = SHALLOW };
-    tracer_enter(&run.tracer, ip_of(&cpu));
-    while (run.tracer.bytes.size < bytes) {
+    if (is_traced(&cpu))
+        tracer_enter(&run.tracer, ip_of(&cpu));
+    while (run.tracer.bytes.size < bytes || !is_traced(&cpu)) {
         step(&cpu);
         tracer_pass(&run.tracer, draw(&cpu.seed, 8));
-        tracer_at(&run.tracer, ip_of(&cpu));
+        if (is_traced(&cpu))
+            tracer_at(&run.tracer, ip_of(&cpu));
         if (!draw(&cpu.seed, 2000))
             cpu.wanted_depth = draw(&cpu.seed, 3) ? SHALLOW : DEEP;
         if (!draw(&cpu.seed, 1500))

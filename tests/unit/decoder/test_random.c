@@ -1,4 +1,5 @@
 /* Seeded random programs, traced by CPUs with random habits. */
+#include "decode/pt/packets.h"
 #include "tests/unit/decoder/machine.h"
 #include "tests/unit/decoder/outcome.h"
 
@@ -32,6 +33,14 @@ static void assert_true_calls(const struct outcome *outcome, const struct machin
     assert_int_equal(first, run->calls.count);
 }
 
+static void assert_true_totals(const struct outcome *outcome, const struct machine_run *run)
+{
+    const uint64_t *totals = outcome->report.totals;
+    assert_int_equal(totals[PTA_TOTAL_INSTRUCTIONS], run->instructions);
+    assert_int_equal(totals[PTA_TOTAL_CALL_INSTRUCTIONS], run->call_instructions);
+    assert_int_equal(totals[PTA_TOTAL_RETURN_INSTRUCTIONS], run->return_instructions);
+}
+
 static void assert_engines_agree(struct workshop *shop, const struct pta_window *window,
                                  struct outcome *fast)
 {
@@ -46,9 +55,7 @@ static void check_truth(struct workshop *shop, const struct machine *machine, ui
     struct pta_window window = machine_window(&run);
     struct outcome fast = outcome_by(shop, PTA_ENGINE_FAST, &window);
     assert_true_calls(&fast, &run, 0);
-    assert_int_equal(fast.report.totals[PTA_TOTAL_INSTRUCTIONS], run.instructions);
-    assert_int_equal(fast.report.totals[PTA_TOTAL_CALL_INSTRUCTIONS], run.call_instructions);
-    assert_int_equal(fast.report.totals[PTA_TOTAL_RETURN_INSTRUCTIONS], run.return_instructions);
+    assert_true_totals(&fast, &run);
     assert_figures_follow_from_calls(&fast, &window.config);
     assert_engines_agree(shop, &window, &fast);
     outcome_free(&fast);
@@ -175,6 +182,53 @@ static void an_anchor_gives_a_window_its_true_depths(void **state)
     for_seeds(*state, 4, check_anchor);
 }
 
+/* The first range holds the leaf, which every run soon comes to. */
+static struct habits filtered_habits(const struct machine *machine, uint64_t *seed)
+{
+    struct habits habits = random_habits(seed);
+    struct pta_pt_config *config = &habits.config;
+    config->filtered = true;
+    for (unsigned i = 0, count = 1 + (unsigned)draw(seed, PTA_PT_FILTERS); i < count; i++) {
+        uint64_t end = i ? 1 + draw(seed, MACHINE_FUNCTIONS - 1) : MACHINE_FUNCTIONS;
+        uint64_t first = end - 1 - draw(seed, pta_min(end, 8));
+        config->filters[i] = (struct pta_pt_filter){
+            machine->addresses[first * MACHINE_FUNCTION_SIZE],
+            machine->addresses[end * MACHINE_FUNCTION_SIZE - 1] + 1,
+        };
+    }
+    habits.skl014 = (bool)pta_pt_errata(config).skl014 && draw(seed, 4);
+    return habits;
+}
+
+static void check_filter(struct workshop *shop, const struct machine *machine, uint64_t seed)
+{
+    struct habits habits = filtered_habits(machine, &seed);
+    struct machine_run run = machine_run(machine, habits, seed, 8 * PTA_KIB, 0);
+    struct pta_window window = machine_window(&run);
+    struct outcome fast = outcome_by(shop, PTA_ENGINE_FAST, &window);
+    assert_true_totals(&fast, &run);
+    assert_int_equal(fast.report.totals[PTA_TOTAL_DECODE_ERRORS], 0);
+    size_t entries = 0;
+    pta_array_each (event, &fast.events) {
+        if (event->kind != PTA_EVENT_CALL || event->flags & PTA_CUT_START)
+            continue;
+        if (event == fast.events.items && event->function == machine->functions[0])
+            continue;
+        assert_true(entries < run.calls.count);
+        assert_int_equal(event->function, run.calls.items[entries++].function);
+    }
+    assert_int_equal(entries, run.calls.count);
+    assert_figures_follow_from_calls(&fast, &window.config);
+    assert_engines_agree(shop, &window, &fast);
+    outcome_free(&fast);
+    machine_run_free(&run);
+}
+
+static void under_address_filters_each_entry_is_one_call(void **state)
+{
+    for_seeds(*state, 20, check_filter);
+}
+
 static void check_threads(struct workshop *shop, const struct machine *machine, uint64_t seed)
 {
     struct habits habits = random_habits(&seed);
@@ -229,6 +283,7 @@ int main(void)
         workshop_test(no_call_spans_an_overflow),
         workshop_test(the_engines_agree_on_damaged_traces),
         workshop_test(an_anchor_gives_a_window_its_true_depths),
+        workshop_test(under_address_filters_each_entry_is_one_call),
         workshop_test(several_threads_give_the_result_of_one),
         workshop_test(both_engines_list_the_instructions_that_ran),
     };

@@ -203,6 +203,18 @@ static void code_that_is_mapped_later_is_found(void **state)
     pta_buffer_free(&tracer.bytes);
 }
 
+static void assert_no_help_from_libipt(struct workshop *shop, const struct tracer *tracer)
+{
+    struct pta_decoder *decoder = pta_decoder_new(shop->space, PTA_ENGINE_FAST, ROOMY_CACHE);
+    struct pta_stream *stream = pta_stream_open(decoder, &tracer->habits.config);
+    for (size_t fed = 0; fed < tracer->bytes.size; fed++) {
+        pta_stream_feed(stream, tracer->bytes.bytes + fed, 1);
+        assert_int_not_equal(stream->at.engine, PTA_SEGMENT_LIBIPT);
+    }
+    pta_stream_close(stream);
+    pta_decoder_free(decoder);
+}
+
 static void an_address_filter_leaves_its_functions_calls_whole(void **state)
 {
     struct tracer tracer = begin(*state, "nest");
@@ -216,6 +228,7 @@ static void an_address_filter_leaves_its_functions_calls_whole(void **state)
         tracer_filter_out(&tracer, outer);
         tracer_pass(&tracer, 1000);
     }
+    assert_no_help_from_libipt(*state, &tracer);
     struct outcome outcome = finish(*state, &tracer);
     struct pta_function_stats row = row_at(*state, &outcome, nest);
     assert_int_equal(row.calls, 100);

@@ -250,6 +250,7 @@ void tracer_filter_out(struct tracer *tracer, uint64_t to)
 {
     flush(tracer);
     put_ip(tracer, ppt_tip_pgd, to);
+    tracer->return_count = 0;
 }
 
 void tracer_enter(struct tracer *tracer, uint64_t ip)

@@ -12,6 +12,7 @@ struct habits {
     size_t psb_period;        /* bytes */
     uint64_t interrupt_sleep; /* ticks */
     bool plain_returns, returns_across_gaps, deferred_tips, long_tnt, wide_ips, padding, bdm70;
+    bool skl014;      /* a direct branch out of an address filter gives no address */
     bool time_steps;  /* MTCs get lost, the frequency changes, and TSC packets step back */
     bool odd_packets; /* TSX, PIP and maintenance packets, which only libipt takes */
 };
@@ -45,7 +46,7 @@ void tracer_call(struct tracer *tracer, uint64_t return_address);
 void tracer_return(struct tracer *tracer, uint64_t to);
 /* Into the kernel: by an interrupt at `ip`, or by a system call if that is 0. */
 void tracer_leave(struct tracer *tracer, uint64_t ip);
-/* Out of an address filter's range. */
+/* Out of an address filter's range; `to` may be 0. */
 void tracer_filter_out(struct tracer *tracer, uint64_t to);
 void tracer_enter(struct tracer *tracer, uint64_t ip);
 /* Packets were lost, and tracing goes on at `ip`. */
