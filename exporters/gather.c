@@ -3,8 +3,6 @@
 #include <errno.h>
 #include <inttypes.h>
 
-#include "decode/model/select.h"
-
 /* Adds the answer of a JSON route to the export as `key`. Takes over `parameters`. */
 static int add_answer(struct pta_gathered *data, struct pta_backend *backend, const char *key,
                       const char *route, json_t *parameters, struct pta_error *error)
@@ -31,7 +29,7 @@ static int open_cursor(struct pta_gathered *data, struct pta_backend *backend,
     int result = backend->open_trace(backend, query, &all, error);
     if (result < 0)
         return result;
-    data->input.cursor = pta_select(all, query);
+    data->input.cursor = pta_room_select(&data->room, all, query);
     return data->input.cursor ? 0 : pta_fail_memory(error);
 }
 
@@ -47,6 +45,7 @@ static int add_for_page(struct pta_gathered *data, struct pta_backend *backend, 
 
 enum step {
     TRIGGER,
+    ROOM,
     REPORT,
     CURSOR,
     RECORDING,
@@ -64,13 +63,17 @@ static int take_step(struct pta_gathered *data, struct pta_backend *backend,
     if (step == TRIGGER && query.capture)
         return add_answer(data, backend, "trigger", "GET /captures",
                           json_pack("{so}", "id", json_sprintf("%" PRIu64, query.capture)), error);
+    if (step == ROOM && format->needs & PTA_NEEDS_CURSOR)
+        return pta_room_measure(&data->room, backend, &query, error);
     if (step == REPORT && format->needs & PTA_NEEDS_REPORT) {
         data->report.catalog = &data->catalog;
         data->input.report = &data->report;
         return backend->read_report(backend, &query, format->parts, &data->report, error);
     }
-    if (step == CURSOR && format->needs & PTA_NEEDS_CURSOR)
+    if (step == CURSOR && format->needs & PTA_NEEDS_CURSOR) {
+        query.limit = data->room.limit;
         return open_cursor(data, backend, &query, error);
+    }
     if (step == RECORDING && format->needs & PTA_NEEDS_RECORDING) {
         data->input.recording = &data->recording;
         return backend->read_recording(backend, &query, &data->recording, error);

@@ -3,6 +3,7 @@
 
 #include "exporters/formats.h"
 #include "exporters/http/backend.h"
+#include "exporters/room.h"
 
 /* Zero is empty. It points into itself, so it must not move. */
 struct pta_gathered {
@@ -10,6 +11,7 @@ struct pta_gathered {
     struct pta_catalog catalog;
     struct pta_report report;
     struct pta_buffer recording;
+    struct pta_room room;
     json_t *extra;
     unsigned steps_done;
 };

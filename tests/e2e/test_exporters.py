@@ -20,6 +20,7 @@ from harness import (
     Client,
     environment,
     free_port,
+    needs_model,
     needs_root,
     prometheus,
     run,
@@ -254,6 +255,29 @@ def test_short_of_memory_an_answer_is_right_or_fails(synthetic, public, path):
         assert status in (None, 503) or body == expected
         outcomes.add(status == 200)
     assert outcomes == {True, False}
+
+
+@needs_model
+@pytest.mark.parametrize(
+    "work, mark, ample",
+    [("calls 200000", b'"leaf"', 100000), ("switches 15000", b'"stack_switch"', 20000)],
+    ids=["calls", "gaps"],
+)
+def test_a_limit_too_large_for_the_heap_is_lowered_and_costs_no_data(start, work, mark, ample):
+    host = start([PROGRAMS / "torrent"], model=[], memory="8M", cpu_budget="100%").ready()
+    host.json("/start?mode=continuous", "POST")
+
+    def has_recorded_enough():
+        host.tell(work)
+        assert host.hear() == "done"
+        return host.get("/trace?limit=0").count(mark) > ample
+
+    wait_for(has_recorded_enough, "a large trace")
+    refusals = host.json("/status")["losses"]["failed_allocations"]
+    limited = host.get("/trace?limit=1M&seconds=600")
+    assert b'"truncated": true,\n"threads"' in limited and 1000 < limited.count(mark) < ample
+    assert host.json("/status")["losses"]["failed_allocations"] == refusals
+    assert mark in host.get("/trace?limit=100&seconds=600")
 
 
 def status_as(user, *words):

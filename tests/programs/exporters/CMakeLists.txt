@@ -5,7 +5,7 @@ target_link_libraries(synthetic PUBLIC pta_exporters)
 add_executable(synthetic_server synthetic_server.c)
 target_link_libraries(synthetic_server synthetic)
 
-foreach(name burst odd_names without_netlink)
+foreach(name burst odd_names torrent without_netlink)
   add_executable(${name} ${name}.c)
   target_link_libraries(${name} Threads::Threads)
 endforeach()
