@@ -18,7 +18,8 @@
 
 static const char see_above[] = "see any message above, and report it with this output";
 
-/* The user's Intel PT settings stay; the others could hide samples or write files. */
+/* The user's Intel PT settings stay, with the memory that their buffer needs; the others could hide
+ * samples or write files. */
 static void set_environment(const struct pta_subject *subject, const char *library,
                             enum pta_source source, bool dense)
 {
@@ -26,7 +27,8 @@ static void set_environment(const struct pta_subject *subject, const char *libra
     pta_listen_format(&subject->agent.address, listen, sizeof listen);
     size_t trace = offsetof(struct pta_settings, trace);
     for (const struct pta_option *option = pta_options; option->variable; option++)
-        if (option->offset - trace >= sizeof(struct pta_trace_settings))
+        if (option->offset - trace >= sizeof(struct pta_trace_settings) &&
+            option->offset != offsetof(struct pta_settings, memory_bytes))
             unsetenv(option->variable);
     unsetenv("LD_PRELOAD");
     if (source == PTA_SOURCE_NONE)
@@ -84,20 +86,28 @@ static int read_status(const json_t *status, const char *source, struct pta_erro
     return name && strcmp(name, source) == 0 ? 0 : -EAGAIN;
 }
 
-static bool has_ended(const struct pta_subject *subject)
+static int check_agent_lives(struct pta_subject *subject, struct pta_error *error)
 {
-    siginfo_t event = { 0 };
-    return waitid(P_PID, (id_t)subject->pid, &event, WEXITED | WNOHANG | WNOWAIT) != 0 ||
-           event.si_pid;
+    int result = pta_subject_tell(subject, "agent\n", error);
+    if (result < 0 || !*subject->answer)
+        return result;
+    char *remedy = subject->answer;
+    const char *cause = strsep(&remedy, "\t");
+    return pta_fail(error, ECANCELED, remedy && *remedy ? remedy : see_above,
+                    "the agent did not start: %s", cause);
 }
 
-static int await_source(const struct pta_subject *subject, const char *source,
-                        struct pta_error *error)
+static int await_source(struct pta_subject *subject, const char *source, struct pta_error *error)
 {
     uint64_t deadline = pta_now_ns() + PATIENCE_SECONDS * PTA_SECOND;
-    for (; pta_now_ns() < deadline && !has_ended(subject); usleep(POLL_US)) {
+    for (; pta_now_ns() < deadline; usleep(POLL_US)) {
+        int result = check_agent_lives(subject, error);
+        if (result < 0)
+            return result;
         json_t *status = pta_subject_ask(subject, "GET", "/status", error);
-        int result = read_status(status, source, error);
+        if (!status && error->code == ENETUNREACH)
+            return pta_remedy(error, "the test needs loopback: run `ip link set lo up`");
+        result = read_status(status, source, error);
         json_decref(status);
         if (result != -EAGAIN)
             return result;

@@ -1,9 +1,11 @@
 #include "agent/doctor/workload.h"
 
+#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "agent/stub/attach.h"
 #include "decode/base/now.h"
 
 #if __has_attribute(noipa)
@@ -113,11 +115,25 @@ static void answer_calls(void)
         printf("%s%d ", sequence.notes[i].name, sequence.notes[i].depth);
 }
 
+/* An agent that steps aside tells only its log and this variable. */
+static void answer_agent(void)
+{
+    const struct pta_agent_status *status = dlsym(RTLD_DEFAULT, "ptagent_status");
+    if (!status)
+        printf("libptagent.so was not preloaded\tsee the message above; LD_PRELOAD can't hold a "
+               "path with a space or a colon");
+    else if (status->state == PTA_AGENT_IDLE)
+        printf("%s\t%s", status->error.cause[0] ? status->error.cause : "it gave up",
+               status->error.remedy);
+}
+
 int pta_workload_run(void)
 {
     for (char line[64]; fgets(line, sizeof line, stdin); fflush(stdout)) {
         if (strncmp(line, "spin ", 5) == 0)
             pta_known_spin(strtoull(line + 5, NULL, 10));
+        else if (strcmp(line, "agent\n") == 0)
+            answer_agent();
         else
             answer_calls();
         putchar('\n');

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 from attaching import launch, needs_ptrace, ptagent  # noqa: F401
 from families import own_network  # noqa: F401
-from harness import BUILD, NOBODY, PROGRAMS, PTMODEL, needs_model, needs_root, tool, wait_for
+from harness import BUILD, NOBODY, PROGRAMS, PTMODEL, attempt, needs_model, needs_root, tool, wait_for
 
 HAS_PT = os.path.exists("/sys/bus/event_source/devices/intel_pt")
 
@@ -55,6 +55,31 @@ def test_broken_installation_fails(tmp_path):
         shutil.copy(BUILD / name, tmp_path)
     result = ptagent("doctor", "--source", "timer", program=tmp_path / "ptagent")
     assert result.returncode == 1 and "libptagent-core.so" in finding(result, "files")[1]
+
+
+@pytest.mark.parametrize(
+    "before, folder, said",
+    [
+        (["prlimit", "--as=300000000"], "plain", "ulimit -v"),
+        (["env"], "with space", "LD_PRELOAD"),
+        pytest.param(["unshare", "--net"], "plain", "loopback", marks=needs_root),
+    ],
+)
+def test_an_agent_that_cannot_answer_fails_with_the_reason(tmp_path, before, folder, said):
+    (tmp_path / folder).mkdir()
+    for path in [BUILD / "ptagent", *BUILD.glob("libptagent*.so")]:
+        shutil.copy(path, tmp_path / folder)
+    before = [tool(before[0]), *before[1:]]
+    if attempt(*before, "true").returncode != 0:
+        pytest.skip(f"{before[0]} is not permitted")
+    result = ptagent("doctor", "--source", "timer", program=tmp_path / folder / "ptagent", before=before)
+    mark, text = finding(result, "timer")
+    assert (result.returncode, mark) == (1, "FAIL") and said in text
+
+
+def test_a_large_buffer_is_tested_with_its_memory():
+    result = ptagent("doctor", "--source", "timer", "--buffer", "16M", "--memory", "256M")
+    assert result.returncode == 0, result.stdout + result.stderr
 
 
 @needs_model
