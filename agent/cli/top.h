@@ -15,5 +15,5 @@ struct pta_top {
 /* Replaces *table with at most `rows` functions under their headings. A width of 0 has no limit. */
 int pta_top_fetch(const struct pta_top *top, uint64_t rows, unsigned columns,
                   struct pta_buffer *table, struct pta_error *error);
-/* Takes over the terminal until the user quits or the agent is gone. */
+/* Takes over the terminal until the user quits or the agent is gone. Once a process. */
 int pta_top_watch(struct pta_top *top, struct pta_error *error);

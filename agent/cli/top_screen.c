@@ -1,8 +1,10 @@
 /* ptagent top in a terminal. */
 #include <errno.h>
 #include <poll.h>
+#include <pthread.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/signalfd.h>
 #include <termios.h>
@@ -11,12 +13,16 @@
 #include "agent/cli/commands.h"
 #include "agent/cli/top.h"
 #include "agent/family/listener.h"
+#include "decode/base/now.h"
 #include "decode/base/util.h"
 #include "exporters/base/number.h"
 
 #define HEADINGS_LINE 2
-#define OTHER_LINES 5  /* the table's three, and two at the bottom */
-#define MAX_FAILURES 3 /* in a row; a take-over causes one */
+#define OTHER_LINES 5 /* the table's three, and two at the bottom */
+/* It ends after so many failures in a row, over so long: a take-over causes some. */
+#define MAX_FAILURES 3
+#define FAILING_NS (2 * PTA_SECOND)
+#define LATE_NS PTA_SECOND
 #define CONTROL(letter) ((letter)&0x1f)
 
 static const struct {
@@ -28,11 +34,23 @@ static const struct {
 
 static const uint64_t spans_ns[] = { 5 * PTA_SECOND, 60 * PTA_SECOND, 0 };
 
+/* One request, on a thread of its own, so that keys and signals work while the agent is silent. */
+struct fetch {
+    pthread_t thread;
+    int done; /* an eventfd */
+    struct pta_top asked;
+    unsigned lines, columns;
+    int result;
+    struct pta_buffer table;
+    struct pta_error error;
+};
+
 struct screen {
     struct pta_top *top;
     struct termios saved;
     int signals;
-    struct pta_buffer table;
+    bool is_outdated; /* by a key or a signal */
+    struct fetch fetch;
 };
 
 /* The alternate screen, without cursor or wrapping. */
@@ -53,15 +71,16 @@ static void leave(const struct screen *screen)
     tcsetattr(STDIN_FILENO, TCSANOW, &screen->saved);
 }
 
-static void draw_footer(const struct pta_top *top, const struct pta_error *failure, unsigned line)
+static void draw_footer(const struct fetch *fetch, const char *trouble)
 {
+    const struct pta_top *top = &fetch->asked;
     char url[PTA_URL_SIZE];
     pta_listener_url(&top->client.address, url);
-    printf("\033[J\033[%u;1H\033[1m", line);
-    pta_cli_print(stdout, failure ? failure->cause : url);
-    if (!failure && top->only_pid)
+    printf("\033[%u;1H\033[J\033[1m", fetch->lines - 1);
+    pta_cli_print(stdout, trouble ? trouble : url);
+    if (!trouble && top->only_pid)
         printf(", process %d", top->pid);
-    if (!failure)
+    if (!trouble)
         printf(", %s%s, %s%s", top->span_ns ? "last " : "since the start",
                top->span_ns ? pta_duration_text(top->span_ns).text : "", top->sort ? "by " : "",
                top->sort ? top->sort : "hottest first");
@@ -70,22 +89,27 @@ static void draw_footer(const struct pta_top *top, const struct pta_error *failu
     fflush(stdout);
 }
 
-static int draw(struct screen *screen, struct pta_error *error)
+static void draw(struct fetch *fetch)
 {
-    struct winsize size = { 0 };
-    ioctl(STDOUT_FILENO, TIOCGWINSZ, &size);
-    unsigned lines = (unsigned)pta_max(size.ws_row ? size.ws_row : 24, OTHER_LINES + 1);
-    unsigned columns = (unsigned)pta_min(pta_max(size.ws_col ? size.ws_col : 80, 40), 1000);
-    int result = pta_top_fetch(screen->top, lines - OTHER_LINES, columns, &screen->table, error);
     fputs("\033[H", stdout);
-    char *rest = result < 0 ? NULL : screen->table.bytes, *line;
-    for (unsigned i = 0; i < lines - 2 && (line = strsep(&rest, "\n")) && rest; i++) {
+    char *rest = fetch->result < 0 ? NULL : fetch->table.bytes, *line;
+    for (unsigned i = 0; i < fetch->lines - 2 && (line = strsep(&rest, "\n")) && rest; i++) {
         fputs(i == HEADINGS_LINE ? "\033[2K\033[7m" : "\033[2K", stdout);
         pta_cli_print(stdout, line);
-        printf("%*s\033[m\n", i == HEADINGS_LINE ? (int)pta_since(columns, strlen(line)) : 0, "");
+        printf("%*s\033[m\n", i == HEADINGS_LINE ? (int)pta_since(fetch->columns, strlen(line)) : 0,
+               "");
     }
-    draw_footer(screen->top, result < 0 ? error : NULL, lines - 1);
-    return result;
+    fputs("\033[J", stdout);
+    draw_footer(fetch, fetch->result < 0 ? fetch->error.cause : NULL);
+}
+
+static void *run_fetch(void *context)
+{
+    struct fetch *fetch = context;
+    fetch->result = pta_top_fetch(&fetch->asked, fetch->lines - OTHER_LINES, fetch->columns,
+                                  &fetch->table, &fetch->error);
+    eventfd_write(fetch->done, 1);
+    return NULL;
 }
 
 /* False to quit. */
@@ -117,14 +141,8 @@ static bool take_signal(struct screen *screen)
     return signal.ssi_signo == SIGTSTP || signal.ssi_signo == SIGWINCH;
 }
 
-static bool wait_for_user(struct screen *screen)
+static bool take_keys(struct screen *screen)
 {
-    struct pollfd sources[] = { { STDIN_FILENO, POLLIN, 0 }, { screen->signals, POLLIN, 0 } };
-    poll(sources, PTA_COUNT(sources), (int)(screen->top->interval_ns / PTA_MILLISECOND));
-    if (sources[1].revents)
-        return take_signal(screen);
-    if (!sources[0].revents)
-        return true;
     char keys[64];
     ssize_t count = read(STDIN_FILENO, keys, sizeof keys);
     bool goes_on = count > 0;
@@ -134,29 +152,81 @@ static bool wait_for_user(struct screen *screen)
     return goes_on;
 }
 
+/* Until the user does something, the fetch is done, or the time is up. False to quit. */
+static bool wait_for_user(struct screen *screen, uint64_t ns)
+{
+    struct pollfd sources[] = { { STDIN_FILENO, POLLIN, 0 },
+                                { screen->signals, POLLIN, 0 },
+                                { screen->fetch.done, POLLIN, 0 } };
+    poll(sources, PTA_COUNT(sources), (int)(ns / PTA_MILLISECOND));
+    screen->is_outdated |= sources[0].revents || sources[1].revents;
+    return sources[1].revents ? take_signal(screen) : !sources[0].revents || take_keys(screen);
+}
+
+/* False to quit, which leaves the fetch running. */
+static bool update(struct screen *screen)
+{
+    struct fetch *fetch = &screen->fetch;
+    struct winsize size = { 0 };
+    ioctl(STDOUT_FILENO, TIOCGWINSZ, &size);
+    fetch->lines = (unsigned)pta_max(size.ws_row ? size.ws_row : 24, OTHER_LINES + 1);
+    fetch->columns = (unsigned)pta_min(pta_max(size.ws_col ? size.ws_col : 80, 40), 1000);
+    fetch->asked = *screen->top;
+    screen->is_outdated = false;
+    bool has_thread = pthread_create(&fetch->thread, NULL, run_fetch, fetch) == 0;
+    if (!has_thread)
+        run_fetch(fetch);
+    for (uint64_t began = pta_now_ns(); eventfd_read(fetch->done, &(eventfd_t){ 0 }) != 0;) {
+        if (pta_now_ns() - began >= LATE_NS)
+            draw_footer(fetch, "waiting for the agent: its program may be stopped");
+        if (!wait_for_user(screen, LATE_NS))
+            return false;
+    }
+    if (has_thread)
+        pthread_join(fetch->thread, NULL);
+    draw(fetch);
+    return true;
+}
+
+static int follow(struct screen *screen, struct pta_error *error)
+{
+    uint64_t failing_since = 0;
+    for (unsigned failures = 0; update(screen);) {
+        failures = screen->fetch.result < 0 ? failures + 1 : 0;
+        failing_since = failures == 1 ? pta_now_ns() : failing_since;
+        if (failures >= MAX_FAILURES && pta_now_ns() - failing_since >= FAILING_NS) {
+            *error = screen->fetch.error;
+            return screen->fetch.result;
+        }
+        uint64_t pause = screen->top->interval_ns;
+        if (!screen->is_outdated &&
+            !wait_for_user(screen, failures ? pta_min(pause, LATE_NS) : pause))
+            break;
+    }
+    return 0;
+}
+
 int pta_top_watch(struct pta_top *top, struct pta_error *error)
 {
     static const int handled[] = { SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP, SIGWINCH };
-    struct screen screen = { .top = top };
-    int result = pta_top_fetch(top, 1, 0, &screen.table, error);
-    if (result < 0) {
-        pta_buffer_free(&screen.table);
+    static struct screen screen; /* a fetch may outlive this call */
+    int result = pta_top_fetch(top, 1, 0, &screen.fetch.table, error);
+    if (result < 0)
         return result;
-    }
     sigset_t signals;
     sigemptyset(&signals);
     for (size_t i = 0; i < PTA_COUNT(handled); i++)
         sigaddset(&signals, handled[i]);
+    if ((screen.signals = signalfd(-1, &signals, SFD_CLOEXEC)) < 0 ||
+        (screen.fetch.done = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
+        return pta_fail(error, errno, "raise ulimit -n, or use --once", "can't wait for keys: %s",
+                        pta_errno_text(errno));
     sigprocmask(SIG_BLOCK, &signals, NULL);
-    screen.signals = signalfd(-1, &signals, SFD_CLOEXEC);
     setvbuf(stdout, NULL, _IOFBF, 0);
+    screen.top = top;
     enter(&screen);
-    unsigned failures = 0;
-    do
-        failures = (result = draw(&screen, error)) < 0 ? failures + 1 : 0;
-    while (failures < MAX_FAILURES && wait_for_user(&screen));
+    result = follow(&screen, error);
     leave(&screen);
-    close(screen.signals);
-    pta_buffer_free(&screen.table);
-    return failures < MAX_FAILURES ? 0 : result;
+    screen.top = NULL;
+    return result;
 }

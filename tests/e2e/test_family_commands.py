@@ -215,27 +215,48 @@ def test_top_uses_a_token(ptagent, clan, own_network, tmp_path):
     assert "FUNCTION" in ptagent("top", "--token-file", token).stdout
 
 
-def test_top_in_a_terminal(public, pair, tmp_path):
+@pytest.fixture
+def terminal(public, tmp_path):
+    """Runs `ptagent top` in tmux, between two listings of the terminal's modes."""
+
+    class Terminal:
+        def tmux(self, *words):
+            command = [tool("tmux"), "-f", "/dev/null", "-S", tmp_path / "tmux", *words]
+            return subprocess.run(command, capture_output=True, text=True, env=environment()).stdout
+
+        def top(self, words):
+            script = f"trap : INT; stty -g; {public}/ptagent top {words}; echo ended $?; stty -g; cat"
+            self.tmux("new-session", "-d", "-x", "120", "-y", "30", "sh", "-c", script)
+
+        def shows(self, condition, what):
+            wait_for(lambda: condition(self.tmux("capture-pane", "-p")), what)
+
+        def quit(self, key):
+            self.tmux("send-keys", key)
+            self.shows(lambda screen: len(screen.split()) == 4, "the shell's screen")
+            before, *ended, after = self.tmux("capture-pane", "-p").split()
+            assert ended == ["ended", "0"] and before == after
+
+    yield (made := Terminal())
+    made.tmux("kill-server")
+
+
+def test_top_in_a_terminal(terminal, pair):
     host, _ = pair
+    terminal.top(f"--seconds 0 {host.pid}")
+    terminal.shows(lambda screen: order_of_work(screen) == "ba" and host.url in screen, "the table")
+    terminal.tmux("send-keys", "a")
+    terminal.shows(lambda screen: order_of_work(screen) == "ab" and "by name" in screen, "the order")
+    terminal.tmux("send-keys", "p")
+    terminal.shows(lambda screen: order_of_work(screen) == "a", "one process")
+    terminal.quit("q")
 
-    def tmux(*words):
-        command = [tool("tmux"), "-f", "/dev/null", "-S", tmp_path / "tmux", *words]
-        return subprocess.run(command, capture_output=True, text=True, env=environment()).stdout
 
-    def shows(condition, what):
-        wait_for(lambda: condition(tmux("capture-pane", "-p")), what)
-
-    script = f"stty -g; {public}/ptagent top --seconds 0 {host.pid}; echo ended $?; stty -g; cat"
-    tmux("new-session", "-d", "-x", "120", "-y", "30", "sh", "-c", script)
-    try:
-        shows(lambda screen: order_of_work(screen) == "ba" and host.url in screen, "the table")
-        tmux("send-keys", "a")
-        shows(lambda screen: order_of_work(screen) == "ab" and "by name" in screen, "the order")
-        tmux("send-keys", "p")
-        shows(lambda screen: order_of_work(screen) == "a", "one process")
-        tmux("send-keys", "q")
-        shows(lambda screen: len(screen.split()) == 4, "the shell's screen")
-        before, *ended, after = tmux("capture-pane", "-p").split()
-        assert ended == ["ended", "0"] and before == after
-    finally:
-        tmux("kill-server")
+@pytest.mark.parametrize("key", ["q", "C-c"])
+def test_top_says_that_it_waits_for_a_stopped_program_and_still_quits(terminal, clan, key):
+    host = clan("hold").ready()
+    terminal.top(f"--interval 0.1 {host.pid}")
+    terminal.shows(lambda screen: host.url in screen, "the table")
+    os.kill(host.pid, signal.SIGSTOP)
+    terminal.shows(lambda screen: "waiting for the agent" in screen, "the notice")
+    terminal.quit(key)
