@@ -13,7 +13,6 @@
 #include "decode/base/util.h"
 #include "decode/model/select.h"
 
-#define SYMBOL_CACHE_LIMIT (48 * PTA_MIB)
 #define HUGE_PAGE (2 * PTA_MIB)
 #define HEAP_STEP (64 * PTA_MIB)
 
@@ -130,7 +129,7 @@ static int play(struct pta_recording *recording, const struct pta_decode_options
     struct pta_catalog catalog = { 0 };
     struct pta_modules_options symbols = { .debug_dirs = options->debug_dirs,
                                            .symfs = recording->symfs,
-                                           .cache_limit = SYMBOL_CACHE_LIMIT };
+                                           .cache_limit = options->symbol_bytes };
     struct pta_modules *modules = pta_modules_new(&catalog, &symbols);
     if (!modules)
         return pta_fail_memory(error);

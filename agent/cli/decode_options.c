@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "agent/settings/settings.h"
 #include "decode/base/units.h"
 #include "decode/base/util.h"
 #include "decode/files/number.h"
@@ -381,6 +382,19 @@ static unsigned count_cores(void)
                                                                : MAX_JOBS;
 }
 
+/* The setting can only raise it: a small value is meant for agents. */
+static int read_memory(struct pta_decode_options *options, struct pta_error *error)
+{
+    struct pta_settings settings;
+    pta_settings_init(&settings);
+    uint64_t preset = settings.memory_bytes;
+    const struct pta_option *option = pta_option_find("memory");
+    const char *text = getenv(option->variable);
+    int result = text ? pta_settings_set(&settings, option, text, error) : 0;
+    options->symbol_bytes = pta_max(settings.memory_bytes, preset) / 4 * 3;
+    return result;
+}
+
 int pta_decode_options_parse(struct pta_decode_options *options, int argc, char **argv,
                              struct pta_error *error)
 {
@@ -402,6 +416,8 @@ int pta_decode_options_parse(struct pta_decode_options *options, int argc, char 
                                        : "more than one recording is named");
     options->recording.path = argv[optind];
     result = check_together(&parser);
+    if (result == 0)
+        result = read_memory(options, error);
     return result < 0 ? result : choose_format(&parser);
 }
 

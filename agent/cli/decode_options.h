@@ -9,6 +9,7 @@ struct pta_decode_options {
     const struct pta_format *format;
     const char *output; /* NULL for standard output */
     const char *debug_dirs, *sort;
+    size_t symbol_bytes; /* for DWARF and JIT maps */
     enum pta_engine engine;
     struct pta_query query;  /* but for its span: */
     uint64_t from_ns, to_ns; /* after the recording's start; a to_ns of 0 has no end */

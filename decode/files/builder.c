@@ -147,9 +147,11 @@ const char *pta_builder_resolve(struct pta_builder *builder, const char *path)
     const char *symfs = builder->options->symfs;
     if (!symfs || builder->recording->symfs || path[0] != '/' || path[1] == '/')
         return pta_builder_keep(builder, path);
-    char whole[PATH_MAX];
+    char whole[PATH_MAX], beside[PATH_MAX];
     snprintf(whole, sizeof whole, "%s%s", symfs, path);
-    return pta_builder_keep(builder, whole);
+    snprintf(beside, sizeof beside, "%s/%s", symfs, basename(path));
+    return pta_builder_keep(builder,
+                            access(whole, F_OK) == 0 || access(beside, F_OK) != 0 ? whole : beside);
 }
 
 void pta_builder_map(struct pta_builder *builder, struct pta_recorded_process *process,

@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "decode/base/buffer.h"
 #include "decode/base/units.h"
@@ -108,6 +109,10 @@ static void map_module(struct bundle *bundle, struct pta_recorded_process *proce
     const char *path = text(bundle, module, has(module, "file") ? "file" : "systemPath");
     file.path = path[0] == '/' && !has(module, "file") ? pta_builder_resolve(bundle->builder, path)
                                                        : beside(bundle, path);
+    /* The bundle may have come without its copy. */
+    const char *original = json_string_value(json_object_get(module, "systemPath"));
+    if (original && bundle->builder->options->symfs && access(file.path, F_OK) != 0)
+        file.path = pta_builder_resolve(bundle->builder, original);
     if (has(module, "uuid"))
         read_build_id(text(bundle, module, "uuid"), &file);
     struct pta_error note;

@@ -13,11 +13,19 @@ enum {
     COMPRESSED_SHARE = 16,
 };
 
-static bool fits(const struct pta_modules *modules, const struct pta_sections *sections)
+/* Only a host minds the time that inflating a file's own DWARF takes. */
+static bool is_rationed(const struct pta_module *module, const struct pta_sections *sections)
 {
+    return sections->dwarf_is_compressed &&
+           (module->modules->live || sections != &module->sections);
+}
+
+static bool fits(const struct pta_module *module, const struct pta_sections *sections)
+{
+    const struct pta_modules *modules = module->modules;
     /* Indexes and line tables take about as much again. */
     return sections->dwarf_size <= pta_since(modules->cache_limit, modules->dwarf_size) / 2 &&
-           (!sections->dwarf_is_compressed ||
+           (!is_rationed(module, sections) ||
             sections->dwarf_size <= modules->cache_limit / COMPRESSED_SHARE);
 }
 
@@ -83,7 +91,7 @@ static void read_shared(struct pta_module *module, struct pta_file *file, struct
         !pta_open_by_build_id(module->modules, &id, &shared))
         return;
     pta_sections_read(&shared, &sections);
-    if (pta_build_id_matches(&shared.layout.build_id, &id) && fits(module->modules, &sections)) {
+    if (pta_build_id_matches(&shared.layout.build_id, &id) && fits(module, &sections)) {
         module->dwarf->shared =
             read_dwarf(pta_file_descriptor(&shared), &module->dwarf->shared_elf);
         pta_dwarf_charge(module, sections.dwarf_size);
@@ -107,8 +115,8 @@ struct pta_dwarf *pta_dwarf_open(struct pta_module *module)
     }
     if (!sections->has_dwarf)
         return NULL;
-    if (!fits(module->modules, sections)) {
-        if (!sections->dwarf_is_compressed)
+    if (!fits(module, sections)) {
+        if (!is_rationed(module, sections))
             pta_module_problem(module, EFBIG, "raise PTAGENT_MEMORY to see them",
                                "has %zu KiB of DWARF, too much to show inlined functions and lines",
                                (size_t)(sections->dwarf_size / PTA_KIB));

@@ -245,6 +245,7 @@ static void explain_missing(struct pta_module *module, int result, const struct 
     static const char remedy[] = "put the recorded file under a folder, at the same path, and "
                                  "give that with --symfs; or unpack `perf archive` into ~/.debug";
     char wanted_text[PTA_BUILD_ID_TEXT], found_text[PTA_BUILD_ID_TEXT];
+    const char *symfs = module->modules->symfs;
 
     pta_build_id_text(&module->build_id, wanted_text);
     if (!result)
@@ -254,9 +255,10 @@ static void explain_missing(struct pta_module *module, int result, const struct 
     else if (result == -ENOEXEC)
         pta_module_problem(module, ENOEXEC, remedy, "is damaged, or not an x86-64 ELF file");
     else
-        pta_module_problem(module, -result, remedy, "%s%s%scan't be opened: %s",
+        pta_module_problem(module, -result, remedy, "%s%s%scan't be opened%s%.80s: %s",
                            wanted_text[0] ? "(build ID " : "", wanted_text,
-                           wanted_text[0] ? ") " : "", pta_errno_text(-result));
+                           wanted_text[0] ? ") " : "", symfs[0] ? " under " : "", symfs,
+                           pta_errno_text(-result));
 }
 
 void pta_module_open_recorded(struct pta_module *module)
@@ -279,6 +281,10 @@ void pta_module_open_recorded(struct pta_module *module)
         return;
     if (modules->symfs[0] && !open_path(modules, file, "%s/%s", modules->symfs, module->name) &&
         (!id->size || keep_build(file, id)))
+        return;
+    /* Only a build ID shows that this machine's file is the one that ran. */
+    if (modules->symfs[0] && id->size && !open_path(modules, file, "%s", module->path) &&
+        keep_build(file, id))
         return;
     if (!open_from_perf_cache(modules, id, "elf", file))
         explain_missing(module, result, &found);

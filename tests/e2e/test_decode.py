@@ -7,7 +7,7 @@ import shutil
 import perf_files as pf
 import pytest
 from decoding import CALLS_PER_ROUND, RECORDED, decode, on_terminal, perf_script, record, refusal
-from harness import attempt, needs_model, tool, wait_for
+from harness import attempt, environment, needs_model, run, tool, wait_for
 
 ROUNDS = 50
 
@@ -152,6 +152,26 @@ def test_perfs_own_stack_samples_become_a_profile(tmp_path, graph, form):
     assert b"main;serve;work;descend;descend" in decode(path, "--format", "folded").output
 
 
+@pytest.mark.parametrize("compression", ["none", "zlib"])
+def test_the_memory_setting_makes_room_for_large_dwarf(tmp_path, compression):
+    source, program, path = tmp_path / "a.c", tmp_path / "program", tmp_path / "perf.data"
+    source.write_text(
+        "static inline void inner(void) { for (volatile int i = 0; i < 20000000; i++); }\n"
+        "int main(void) { inner(); }\n"
+        '__asm__(".pushsection .debug_ranges; .zero 25 << 20; .popsection");\n'
+    )
+    run(tool("gcc"), "-O2", "-g", f"-Wl,--compress-debug-sections={compression}", source, "-o", program)
+    options = ["-N", "-e", "cpu-clock:u", "-c", 500_000, "-o", path]
+    if attempt(tool("perf"), "record", *options, program, env={"HOME": str(tmp_path)}).returncode:
+        pytest.skip("perf record can't sample here")
+    plain = decode(path)
+    assert "inner" not in plain.rows and "raise PTAGENT_MEMORY" in plain.messages
+    raised = decode(path, env=environment(memory="128M"))
+    assert "inner" in raised.rows and "PTAGENT_MEMORY" not in raised.messages
+    assert "valid values" in refusal(path, status=2, env=environment(memory="much"))
+    program.unlink()
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -203,6 +223,36 @@ def test_a_device_is_not_read_forever():
     assert "neither a file nor a pipe" in refusal("/dev/zero")
 
 
+def bundle(folder, **module):
+    """Writes a trace that stops at the entry of the module, and returns its description."""
+    entry = int.from_bytes(RECORDED.read_bytes()[24:32], "little")
+    ring = pf.Ring(pf.Clock())
+    ring.psb(0x400000 + entry)
+    ring.address(pf.PGD, None)
+    (folder / "7.trace").write_bytes(ring.bytes)
+    module["loadAddress"] = 0x400000
+    return {
+        "type": "intel-pt",
+        "cpuInfo": {"vendor": "GenuineIntel", "family": 6, "model": 85, "stepping": 4},
+        "tscPerfZeroConversion": {"timeMult": 1, "timeShift": 1, "timeZero": 2**64 - 4096},
+        "processes": [
+            {"pid": 7, "threads": [{"tid": 7, "iptTrace": "7.trace"}], "modules": [module]}
+        ],
+    }
+
+
+@pytest.mark.parametrize("place", ["usr/bin/server", "server"])
+@pytest.mark.parametrize("copy", [{}, {"file": "modules/server"}])
+def test_a_bundles_missing_file_is_found_in_symfs(tmp_path, place, copy):
+    program = tmp_path / "symfs" / place
+    program.parent.mkdir(parents=True)
+    shutil.copy(RECORDED, program)
+    description = bundle(tmp_path, systemPath="/usr/bin/server", **copy)
+    (tmp_path / "trace.json").write_text(json.dumps(description))
+    decoded = decode(tmp_path, "--format", "json", "--symfs", tmp_path / "symfs")
+    assert decoded.threads[7]["samples"][0]["function"] == "_start"
+
+
 @pytest.mark.parametrize(
     "respell",
     [
@@ -214,20 +264,7 @@ def test_a_device_is_not_read_forever():
 )
 def test_a_bundle_may_be_spelt_in_several_ways(tmp_path, respell):
     shutil.copy(RECORDED, tmp_path / "my program")
-    entry = int.from_bytes(RECORDED.read_bytes()[24:32], "little")
-    ring = pf.Ring(pf.Clock())
-    ring.psb(0x400000 + entry)
-    ring.address(pf.PGD, None)
-    (tmp_path / "7.trace").write_bytes(ring.bytes)
-    module = {"systemPath": "/gone", "file": "my program", "loadAddress": 0x400000}
-    description = {
-        "type": "intel-pt",
-        "cpuInfo": {"vendor": "GenuineIntel", "family": 6, "model": 85, "stepping": 4},
-        "tscPerfZeroConversion": {"timeMult": 1, "timeShift": 1, "timeZero": 2**64 - 4096},
-        "processes": [
-            {"pid": 7, "threads": [{"tid": 7, "iptTrace": "7.trace"}], "modules": [module]}
-        ],
-    }
+    description = bundle(tmp_path, systemPath="/gone", file="my program")
     (tmp_path / "trace.json").write_bytes(respell(json.dumps(description, indent=1)).encode())
     decoded = decode(tmp_path, "--format", "json")
     assert decoded.json["clock"]["tsc_hz"] == 2 * 10**9

@@ -267,17 +267,41 @@ static void debuglink_without_build_id_is_checked_by_its_checksum(void **state)
     check_hidden_is_offset(shop);
 }
 
+static void set_build_id(struct pta_mapping *mapping, uint8_t size)
+{
+    mapping->build_id_size = size;
+    for (size_t i = 0; i < size; i++)
+        mapping->build_id[i] = (uint8_t)(i % 16 * 0x11);
+}
+
 static const char *recorded_name_after(struct workshop *shop, struct pta_mapping mapping,
                                        const char *command)
 {
     workshop_run(shop, "%s", command);
     workshop_reset(shop, (struct pta_modules_options){ .symfs = workshop_path(shop, "root") });
     mapping.path = "/opt/a.so";
-    mapping.build_id_size = 20;
-    for (size_t i = 0; i < 20; i++)
-        mapping.build_id[i] = (uint8_t)(i % 16 * 0x11);
+    set_build_id(&mapping, 20);
     pta_space_map(shop->space, &mapping);
     return hidden_name(shop);
+}
+
+static void file_outside_symfs_is_used_only_by_its_build_id(void **state)
+{
+    struct workshop *shop = *state;
+    workshop_build(shop, "a.so", WITH_ID, workshop_plain_source);
+    workshop_load(shop, "a.so");
+    struct pta_mapping mapping = mapping_of(shop, "a.so");
+    char path[128];
+    snprintf(path, sizeof path, "%s", mapping.path);
+    mapping.path = path;
+
+    for (uint8_t size = 0; size <= 20; size += 20) {
+        workshop_reset(shop, (struct pta_modules_options){ .symfs = workshop_path(shop, "root") });
+        set_build_id(&mapping, size);
+        pta_space_map(shop->space, &mapping);
+        assert_int_equal(strcmp(hidden_name(shop), "hidden") == 0, size > 0);
+        assert_int_equal(workshop_has_problem(shop, "a.so can't be opened under /"), size == 0);
+    }
 }
 
 static void recorded_file_must_have_the_recorded_build_id(void **state)
@@ -374,6 +398,7 @@ int main(void)
         workshop_test(debug_file_is_found_in_each_usual_place),
         workshop_test(debug_file_of_another_build_is_refused),
         workshop_test(debuglink_without_build_id_is_checked_by_its_checksum),
+        workshop_test(file_outside_symfs_is_used_only_by_its_build_id),
         workshop_test(recorded_file_must_have_the_recorded_build_id),
         workshop_test(damaged_file_does_no_harm),
     };
