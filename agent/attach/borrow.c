@@ -8,14 +8,15 @@
 #include <sys/syscall.h>
 #include <sys/uio.h>
 
+#include "agent/timer/trap.h"
+#include "decode/base/now.h"
 #include "decode/base/util.h"
 
+#define RUN_PATIENCE (5 * PTA_SECOND) /* other threads may keep taking a lock that it needs */
 #define RED_ZONE 128
 #define SYSCALL_LENGTH 2
 #define DIRECTION_FLAG 0x400U
 #define ALIGNMENT_CHECK_FLAG 0x40000U
-/* glibc's signals for cancellation and set*id, which every thread must answer. */
-#define LIBC_SIGNALS (UINT64_C(3) << 31)
 
 /* The layout of an XSAVE area, and the kernel's UC_FP_XSTATE | UC_SIGCONTEXT_SS. */
 #define XSAVE_SOFTWARE_BYTES 464
@@ -150,7 +151,9 @@ static bool divert(struct pta_borrow *borrow, struct user_regs_struct *registers
     registers->rsp = borrow->frame;
     registers->orig_rax = UINT64_MAX;
     registers->eflags &= ~(DIRECTION_FLAG | ALIGNMENT_CHECK_FLAG);
-    uint64_t blocked = ~LIBC_SIGNALS;
+    /* A set*id waits for every thread, with a lock that pthread_create needs. A cancellation must
+     * wait, since it could not unwind our frames. */
+    uint64_t blocked = ~(UINT64_C(1) << (PTA_TRAP_SIGNAL - 1));
     if (ptrace(PTRACE_SETREGS, borrow->hold->tid, NULL, registers) != 0)
         return false;
     borrow->is_diverted = true;
@@ -163,8 +166,8 @@ static bool run_to_gadget(struct pta_borrow *borrow, struct user_regs_struct *re
 {
     struct pta_hold *hold = borrow->hold;
     borrow->is_astray = borrow->is_astray || !divert(borrow, registers, code);
-    while (!borrow->is_astray) {
-        bool has_entered = pta_hold_step(hold);
+    for (uint64_t deadline = pta_now_ns() + RUN_PATIENCE; !borrow->is_astray;) {
+        bool has_entered = pta_now_ns() < deadline && pta_hold_step(hold);
         borrow->is_astray = !has_entered || !pta_hold_step(hold) ||
                             ptrace(PTRACE_GETREGS, hold->tid, NULL, registers) != 0;
         long call = pta_registers_call(registers);

@@ -182,6 +182,8 @@ static int connect_pipes(struct pta_helper *helper, pid_t inner_tid, struct pta_
     pid_t pid = helper->target->pid;
     uint64_t deadline = pta_now_ns() + START_PATIENCE;
     while (!(helper->tid = find_helper(pid, inner_tid)) && pta_now_ns() < deadline) {
+        if (!pta_target_is_current(helper->target))
+            return pta_fail_changed(pid, error);
         release_if_overdue(helper);
         usleep(POLL_US);
     }
@@ -249,8 +251,7 @@ uint64_t pta_helper_call(struct pta_helper *helper, uint64_t function, uint64_t 
         pta_fail(&helper->failure, ETIMEDOUT, "try again when it is less busy loading libraries",
                  "process %d kept its loader locked", pid);
     else if (!is_sent || read(helper->replies, message, sizeof *message) != sizeof *message)
-        pta_fail(&helper->failure, EAGAIN, "try again", "process %d ended or ran another program",
-                 pid);
+        pta_fail_changed(pid, &helper->failure);
     return helper->failure.code ? 0 : message->function_or_result;
 }
 

@@ -1,16 +1,51 @@
 #include "agent/attach/hold.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <sched.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "agent/timer/trap.h"
 #include "decode/base/now.h"
 
 #define STOP_PATIENCE (3 * PTA_SECOND)
 #define CALL_STOP (SIGTRAP | 0x80)
+
+struct errand {
+    int (*work)(void *, struct pta_error *);
+    void *argument;
+    struct pta_error *error;
+    sigset_t mask;
+    int result;
+};
+
+static void *run_errand(void *argument)
+{
+    struct errand *errand = argument;
+    pthread_sigmask(SIG_SETMASK, &errand->mask, NULL);
+    errand->result = errand->work(errand->argument, errand->error);
+    return NULL;
+}
+
+int pta_hold_confine(int (*work)(void *, struct pta_error *), void *argument,
+                     struct pta_error *error)
+{
+    struct errand errand = { .work = work, .argument = argument, .error = error };
+    /* Only the tracer knows when Ctrl-Z may be taken. */
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &errand.mask);
+    pthread_t tracer;
+    if (pthread_create(&tracer, NULL, run_errand, &errand) == 0)
+        pthread_join(tracer, NULL);
+    else
+        run_errand(&errand);
+    pthread_sigmask(SIG_SETMASK, &errand.mask, NULL);
+    return errand.result;
+}
 
 /* A held thread waits for us, so we should wait for no CPU. Without privilege this does nothing. */
 static void set_urgency(bool is_urgent)
@@ -134,10 +169,23 @@ int pta_hold_take(struct pta_hold *hold, pid_t tid, struct pta_error *error)
     return result < 0 ? result : pta_hold_await(hold, 0, 0, error);
 }
 
+/* The agent's timer shares glibc's signal. Its sample would be of our work, and its handler would
+ * make the kernel forget the rest of an interrupted sleep. */
+static long signal_to_pass_on(const struct pta_hold *hold)
+{
+    siginfo_t details;
+    bool is_sample =
+        ptrace(PTRACE_GETSIGINFO, hold->tid, NULL, &details) == 0 && details.si_code == SI_TIMER;
+    return is_sample ? 0 : hold->signal;
+}
+
 bool pta_hold_step(struct pta_hold *hold)
 {
     ptrace(PTRACE_SYSCALL, hold->tid, NULL, NULL);
-    return wait_for_stop(hold, STOP_PATIENCE) == PTA_HOLD_AT_CALL;
+    while (wait_for_stop(hold, STOP_PATIENCE) == PTA_HOLD_SIGNALLED &&
+           hold->signal == PTA_TRAP_SIGNAL)
+        ptrace(PTRACE_SYSCALL, hold->tid, NULL, signal_to_pass_on(hold));
+    return hold->stop == PTA_HOLD_AT_CALL;
 }
 
 bool pta_hold_interrupt(struct pta_hold *hold)

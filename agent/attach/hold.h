@@ -27,6 +27,11 @@ struct pta_hold {
     sigset_t own_mask; /* Ctrl-C and Ctrl-Z wait for the release */
 };
 
+/* Runs `work` on a thread of its own. A thread that won't stop in time can't be released, and would
+ * stop later with nobody to see to it; but the kernel lets it go when its tracer ends. */
+int pta_hold_confine(int (*work)(void *, struct pta_error *), void *argument,
+                     struct pta_error *error);
+
 /* Asks the scheduler for a CPU sooner, and for less long. It takes no privilege, and Linux 6.12. */
 void pta_hold_prefer_short_turns(void);
 
@@ -37,8 +42,8 @@ int pta_hold_take(struct pta_hold *hold, pid_t tid, struct pta_error *error);
 int pta_hold_seize(struct pta_hold *hold, pid_t tid, struct pta_error *error);
 int pta_hold_await(struct pta_hold *hold, int ignored_signal, uint64_t patience_ns,
                    struct pta_error *error);
-/* Runs the thread to its next entry to or exit from a system call. False if it did anything else.
- */
+/* Runs the thread to its next entry to or exit from a system call. False if it did anything else
+ * than answer another thread's set*id on the way. */
 bool pta_hold_step(struct pta_hold *hold);
 /* Brings a thread from a call's exit to PTA_HOLD_INTERRUPTED without running any of its code. */
 bool pta_hold_interrupt(struct pta_hold *hold);

@@ -18,6 +18,7 @@
 #define MAX_FRAMES 1024
 #define STACK_COPY (256 * PTA_KIB)
 #define LATEST UINT64_MAX
+#define ENDBR_LENGTH 4
 
 enum owner {
     OWNER_PROGRAM, /* or any library that the others don't name */
@@ -41,6 +42,8 @@ struct landmark {
 struct pta_judge {
     const struct pta_target *target;
     struct pta_gadgets gadgets;
+    uint64_t coroutine_end;    /* where makecontext's functions return to, or 0 */
+    uint64_t main_stack_limit; /* in bytes */
     PTA_ARRAY(struct landmark) landmarks;
     PTA_ARRAY(struct area) areas;
     struct pta_catalog catalog;
@@ -58,6 +61,10 @@ static const char *const allocator_words[] = {
 static const char *const libc_words[] = { "alloc", "free",           "memalign",        "fork",
                                           "exit",  "pthread_create", "dl_iterate_phdr", "flush_all",
                                           NULL };
+/* These hold the list of threads, which pthread_create needs, across a getpid for each thread. */
+static const char *const identity_words[] = { "setuid",    "seteuid", "setreuid", "setresuid",
+                                              "setgid",    "setegid", "setregid", "setresgid",
+                                              "setgroups", NULL };
 
 /* A replaced file is still reached through map_files, which takes privilege, or through exe. */
 static struct pta_proc_path path_of(pid_t id, const struct pta_mapping *mapping)
@@ -127,6 +134,15 @@ static void find_landmarks(struct pta_judge *judge)
                                                      : OWNER_ALLOCATOR);
 }
 
+static uint64_t find_coroutine_end(const struct pta_target *target)
+{
+    /* mov %rbx, %rsp; mov (%rsp), %rdi; test %rdi, %rdi */
+    static const unsigned char code[] = {
+        0x48, 0x89, 0xdc, 0x48, 0x8b, 0x3c, 0x24, 0x48, 0x85, 0xff
+    };
+    return pta_object_find_code(target, &target->libc, code, sizeof code);
+}
+
 /* NULL if it has no name. */
 static const char *name_at(struct pta_judge *judge, uint64_t address)
 {
@@ -151,6 +167,8 @@ struct pta_judge *pta_judge_new(const struct pta_target *target, const struct pt
         pta_judge_free(judge);
         return NULL;
     }
+    judge->coroutine_end = find_coroutine_end(target);
+    judge->main_stack_limit = pta_task_stack_limit(&target->task);
     find_landmarks(judge);
     pta_judge_refresh(judge);
     pta_array_each (landmark, &judge->landmarks)
@@ -189,12 +207,16 @@ static struct area area_at(const struct pta_judge *judge, uint64_t address)
 }
 
 /* What lies below a coroutine's stack is other data. glibc puts a thread's control block at the
- * top of the stack that it makes; the main stack grows by itself. */
-static bool has_stack_room(const struct area *stack, const struct user_regs_struct *registers)
+ * top of the stack that it makes; the main stack grows by itself, up to its limit. */
+static bool has_stack_room(const struct pta_judge *judge, const struct area *stack,
+                           const struct user_regs_struct *registers)
 {
-    return stack->is_main_stack ||
-           (!stack->is_heap && registers->fs_base > registers->rsp &&
-            registers->fs_base < stack->end && registers->rsp - stack->start >= PTA_BORROW_STACK);
+    bool is_mapped = registers->rsp - stack->start >= PTA_BORROW_STACK;
+    if (stack->is_main_stack)
+        return is_mapped ||
+               stack->end - registers->rsp + PTA_BORROW_STACK <= judge->main_stack_limit;
+    return is_mapped && !stack->is_heap && registers->fs_base > registers->rsp &&
+           registers->fs_base < stack->end;
 }
 
 /* The kernel would abort such a sequence, but can't once we have moved the thread out of it. */
@@ -232,6 +254,7 @@ static bool has_word(const char *name, const char *const *words)
 }
 
 static const char in_handler[] = "in a signal handler";
+static const char on_small_stack[] = "on a small stack or a coroutine's";
 
 static const char *object_to_frame(struct pta_judge *judge, uint64_t address, enum owner owner,
                                    enum pta_call_kind kind)
@@ -241,6 +264,11 @@ static const char *object_to_frame(struct pta_judge *judge, uint64_t address, en
         return in_handler;
     if (owner == OWNER_LIBC && has_word(name_at(judge, address), libc_words))
         return "inside malloc, fork or exit";
+    if (owner == OWNER_LIBC && has_word(name_at(judge, address), identity_words))
+        return "changing its user or group";
+    /* Such a stack may be an array on the thread's own. An endbr64 may come before the code. */
+    if (owner == OWNER_LIBC && judge->coroutine_end - address <= 1 + ENDBR_LENGTH)
+        return on_small_stack;
     if (owner != OWNER_ALLOCATOR && owner != OWNER_PROGRAM_WITH_ALLOCATOR)
         return NULL;
     const char *name = name_at(judge, address);
@@ -307,8 +335,8 @@ struct pta_verdict pta_judge_thread(struct pta_judge *judge, const struct pta_ho
 {
     const struct user_regs_struct *at = &hold->registers;
     struct area code = area_at(judge, at->rip), stack = area_at(judge, at->rsp);
-    if (!has_stack_room(&stack, at))
-        return (struct pta_verdict){ .objection = "on a small stack or a coroutine's" };
+    if (!has_stack_room(judge, &stack, at))
+        return (struct pta_verdict){ .objection = on_small_stack };
     enum pta_call_kind kind = pta_call_kind(
         pta_registers_call(at), (uint64_t[]){ at->rdi, at->rsi, at->rdx, at->r10, at->r8, at->r9 });
     uint64_t frames[MAX_FRAMES];

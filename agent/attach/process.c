@@ -79,6 +79,11 @@ int pta_task_read(pid_t id, struct pta_task *task, struct pta_error *error)
     return 0;
 }
 
+int pta_fail_changed(pid_t pid, struct pta_error *error)
+{
+    return pta_fail(error, EAGAIN, "try again", "process %d ended or ran another program", pid);
+}
+
 bool pta_task_has_ended(const struct pta_task *task)
 {
     return task->state == 'Z' || task->state == 'X';
@@ -87,6 +92,30 @@ bool pta_task_has_ended(const struct pta_task *task)
 bool pta_task_shares_parents_memory(const struct pta_task *task)
 {
     return syscall(SYS_kcmp, task->tid, task->parent, KCMP_VM, 0, 0) == 0;
+}
+
+/* prlimit would take a capability that ptrace doesn't. */
+uint64_t pta_task_stack_limit(const struct pta_task *task)
+{
+    static const char key[] = "Max stack size";
+    struct pta_buffer file = { 0 };
+    bool is_read =
+        pta_buffer_read_file(&file, pta_proc_path(task->tid, "limits").text, PTA_MIB) >= 0;
+    const char *line = is_read ? strstr(file.bytes, key) : NULL;
+    uint64_t limit = line ? strtoull(line + strlen(key), NULL, 10) : 0;
+    pta_buffer_free(&file);
+    return limit ? limit : UINT64_MAX;
+}
+
+bool pta_task_knows_root(const struct pta_task *task)
+{
+    struct pta_buffer map = { 0 };
+    /* A line has the first ID inside, the first outside, and a count, each ten columns wide. */
+    bool knows =
+        pta_buffer_read_file(&map, pta_proc_path(task->tid, "uid_map").text, PTA_MIB) >= 0 &&
+        strstr(map.bytes, "         0          0 ");
+    pta_buffer_free(&map);
+    return knows;
 }
 
 bool pta_task_can(const struct pta_task *task, int capability)

@@ -37,9 +37,15 @@ struct pta_proc_path pta_proc_path(pid_t id, const char *format, ...)
 int pta_task_read(pid_t id, struct pta_task *task, struct pta_error *error);
 /* Finds a live thread of the process with this ID, or of the one that this thread is in. */
 int pta_find_live_thread(pid_t id, struct pta_task *task, struct pta_error *error);
+/* -EAGAIN, for a process that is no longer what it was. */
+int pta_fail_changed(pid_t pid, struct pta_error *error);
 bool pta_task_has_ended(const struct pta_task *task);
 /* As a child of vfork does until it runs a program. False also where that can't be told. */
 bool pta_task_shares_parents_memory(const struct pta_task *task);
+/* Its `ulimit -s` in bytes; UINT64_MAX for none, and where that can't be told. */
+uint64_t pta_task_stack_limit(const struct pta_task *task);
+/* Whether our root is root in its user namespace too, as under systemd's PrivateUsers. */
+bool pta_task_knows_root(const struct pta_task *task);
 bool pta_task_can(const struct pta_task *task, int capability);
 /* `kind` is a name in /proc/ID/ns. True also where that can't be told. */
 bool pta_task_shares_namespace(pid_t id, const char *kind);

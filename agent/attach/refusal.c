@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "agent/attach/cargo.h"
+#include "agent/attach/search.h"
 #include "agent/capture/sysfs.h"
 
 enum {
@@ -106,42 +107,57 @@ int pta_check_glibc(const struct pta_target *target, unsigned needed, unsigned *
     return 0;
 }
 
+struct reading {
+    const struct pta_task *task;
+    struct pta_call_set *deadly;
+};
+
 /* Takes CAP_SYS_ADMIN. The filters are judged once the thread runs again. */
-static bool read_filters(const struct pta_task *task, struct pta_call_set *deadly)
+static int read_filters(void *reading, struct pta_error *error)
 {
+    const struct pta_task *task = ((struct reading *)reading)->task;
+    struct pta_call_set *deadly = ((struct reading *)reading)->deadly;
     struct filter {
         struct sock_filter code[BPF_MAXINSNS];
         long length;
     } *filters = calloc(task->seccomp_filters + 1, sizeof *filters);
     struct pta_hold hold;
     size_t count = 0;
-    if (filters && pta_hold_take(&hold, task->tid, NULL) == 0) {
+    int result = filters ? pta_search_any_thread(task, &hold, error) : pta_fail_memory(error);
+    if (filters && result == 0) {
         while (count < task->seccomp_filters &&
                (filters[count].length =
-                    ptrace(PTRACE_SECCOMP_GET_FILTER, task->tid, count, filters[count].code)) > 0)
+                    ptrace(PTRACE_SECCOMP_GET_FILTER, hold.tid, count, filters[count].code)) > 0)
             count++;
         pta_hold_release(&hold);
     }
     for (size_t i = 0; i < count; i++)
         pta_calls_judge(filters[i].code, (size_t)filters[i].length, deadly);
     free(filters);
-    return count && count == task->seccomp_filters;
+    return result < 0 || (count && count == task->seccomp_filters) ? result : -ENODATA;
 }
 
-static bool learn_deadly_calls(const struct pta_task *task, struct pta_call_set *deadly)
+/* -ENODATA, with no message, if we may not know them. */
+static int learn_deadly_calls(const struct pta_task *task, struct pta_call_set *deadly,
+                              struct pta_error *error)
 {
     struct pta_task self = { 0 };
     pta_task_read(getpid(), &self, NULL);
+    /* The doctor also asks about a process that can't be held. */
     if (!self.seccomp_mode)
-        return pta_task_can(&self, CAP_SYS_ADMIN) && read_filters(task, deadly);
+        return pta_task_can(&self, CAP_SYS_ADMIN) && !task->tracer && task->state != 'T' &&
+                       pta_check_permission(task, NULL) == 0
+                   ? pta_hold_confine(read_filters, &(struct reading){ task, deadly }, error)
+                   : -ENODATA;
     /* Inside a container, a process with no more filters than the first has only the container's,
      * as we do. */
     struct pta_task first = { 0 };
     pta_task_read(1, &first, NULL);
-    return first.seccomp_filters == task->seccomp_filters &&
-           self.seccomp_filters == task->seccomp_filters &&
-           pta_task_shares_namespace(task->tid, "pid") &&
-           pta_task_shares_namespace(task->tid, "mnt") && pta_calls_try(deadly) >= 0;
+    bool is_like_us = first.seccomp_filters == task->seccomp_filters &&
+                      self.seccomp_filters == task->seccomp_filters &&
+                      pta_task_shares_namespace(task->tid, "pid") &&
+                      pta_task_shares_namespace(task->tid, "mnt");
+    return is_like_us && pta_calls_try(deadly) >= 0 ? 0 : -ENODATA;
 }
 
 int pta_check_seccomp(const struct pta_task *task, struct pta_call_set *deadly,
@@ -153,11 +169,14 @@ int pta_check_seccomp(const struct pta_task *task, struct pta_call_set *deadly,
     if (task->seccomp_mode == SECCOMP_MODE_STRICT)
         return pta_fail(error, EPERM, "no agent can run in it",
                         "process %d is in seccomp's strict mode", task->pid);
-    if (!learn_deadly_calls(task, deadly))
+    int result = learn_deadly_calls(task, deadly, error);
+    if (result == -ENODATA)
         return pta_fail(error, ENODATA,
                         "run this as root outside any container, so that it can read the filter; "
                         "or give --trust-seccomp if the filter only returns errors",
                         "process %d has a seccomp filter that might kill it", task->pid);
+    if (result < 0)
+        return result;
     const char *obstacle = pta_calls_obstacle(deadly);
     if (!obstacle)
         return 0;

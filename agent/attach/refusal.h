@@ -17,6 +17,7 @@ int pta_check_state(const struct pta_task *task, struct pta_error *error);
 int pta_check_glibc(const struct pta_target *target, unsigned needed, unsigned *found,
                     struct pta_error *error);
 /* Fills *deadly with the calls that the thread's filters kill it for. -ENODATA if the filters
- * can't be read, -EPERM if attaching needs one of those calls. May stop the thread for a moment. */
+ * can't be read, -EPERM if attaching needs one of those calls. May stop a thread for a moment, and
+ * fails as pta_search_any_thread does. */
 int pta_check_seccomp(const struct pta_task *task, struct pta_call_set *deadly,
                       struct pta_error *error);

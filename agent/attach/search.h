@@ -9,3 +9,6 @@
 int pta_search_safe_point(const struct pta_target *target, struct pta_judge *judge,
                           struct pta_hold *hold, struct pta_verdict *verdict,
                           struct pta_error *error);
+/* The same for a thread at any place where a stop does no harm, with the task's seccomp filters. */
+int pta_search_any_thread(const struct pta_task *task, struct pta_hold *hold,
+                          struct pta_error *error);

@@ -6,7 +6,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include "agent/attach/refusal.h"
@@ -114,8 +113,7 @@ static int await_recording(const struct session *session, struct pta_error *erro
     if (!pta_target_read(&session->target,
                          session->status + offsetof(struct pta_agent_status, error), &theirs,
                          sizeof theirs))
-        return pta_fail(error, EAGAIN, "try again", "process %d ended or ran another program",
-                        session->target.pid);
+        return pta_fail_changed(session->target.pid, error);
     theirs.cause[sizeof theirs.cause - 1] = theirs.remedy[sizeof theirs.remedy - 1] = '\0';
     return pta_fail(error, EIO, theirs.remedy, "the agent could not start: %s", theirs.cause);
 }
@@ -259,28 +257,38 @@ static int vet(const struct session *session, const struct pta_attach_options *o
     return result == -ENODATA && options->trust_seccomp ? 0 : result;
 }
 
-/* A helper that has failed explains every failure after it. */
-static int blame_helper(const struct session *session, int result, struct pta_error *error)
+/* A process that has gone, or a helper that has failed, explains every failure after it. */
+static int find_cause(const struct session *session, int result, struct pta_error *error)
 {
+    if ((result < 0 || session->helper.failure.code) && !pta_target_is_current(&session->target))
+        return pta_fail_changed(session->target.pid, error);
     if (!session->helper.failure.code)
         return result;
     *error = session->helper.failure;
     return -error->code;
 }
 
-int pta_attach(const struct pta_task *task, const struct pta_attach_options *options,
-               struct pta_attach_outcome *outcome, struct pta_error *error)
+struct order {
+    const struct pta_task *task;
+    const struct pta_attach_options *options;
+    struct pta_attach_outcome *outcome;
+};
+
+static int attach(void *argument, struct pta_error *error)
 {
+    const struct order *order = argument;
+    const struct pta_attach_options *options = order->options;
+    struct pta_attach_outcome *outcome = order->outcome;
     struct pta_attach_request request = { .size = sizeof request,
                                           .follow_forks = options->follow_forks,
                                           .family_root = options->family_root,
                                           .settings = options->settings };
     struct session session;
-    int result = open_settled(&session, task, error);
+    int result = open_settled(&session, order->task, error);
     outcome->was_running = result == 0 && read_state(&session) != PTA_AGENT_IDLE;
     if (result == 0 && !outcome->was_running &&
         (result = vet(&session, options, &request, error)) == 0)
-        result = blame_helper(&session, start_agent(&session, options, &request, error), error);
+        result = find_cause(&session, start_agent(&session, options, &request, error), error);
     if (result == 0)
         result = await_recording(&session, error);
     close_session(&session);
@@ -288,19 +296,16 @@ int pta_attach(const struct pta_task *task, const struct pta_attach_options *opt
     return result;
 }
 
+int pta_attach(const struct pta_task *task, const struct pta_attach_options *options,
+               struct pta_attach_outcome *outcome, struct pta_error *error)
+{
+    return pta_hold_confine(attach, &(struct order){ task, options, outcome }, error);
+}
+
 int pta_fail_without_agent(pid_t pid, struct pta_error *error)
 {
     return pta_fail(error, ENOENT, "`ptagent ps` lists the running agents",
                     "no agent is running in process %d", pid);
-}
-
-/* The target's memory may hold anything. */
-static bool is_sound(struct pta_listen_address *address)
-{
-    char text[PTA_URL_SIZE];
-    ((char *)&address->address)[sizeof(struct sockaddr_un) - 1] = '\0';
-    pta_listen_format(address, text, sizeof text);
-    return pta_listen_parse(text, address);
 }
 
 static bool read_address(const struct session *session, struct pta_listen_address *address)
@@ -315,7 +320,7 @@ static bool read_address(const struct session *session, struct pta_listen_addres
         !pta_target_read(target, (uint64_t)status.port, &port, sizeof port))
         return false;
     *address = pta_listener_moved(&setting, port);
-    return (port || setting.address.ss_family == AF_UNIX) && is_sound(address);
+    return (port || setting.address.ss_family == AF_UNIX) && pta_listener_is_sound(address);
 }
 
 int pta_read_agent_address(const struct pta_task *task, struct pta_listen_address *address,
@@ -338,17 +343,18 @@ static int stop_agent(struct session *session, struct pta_error *error)
     struct pta_call_set deadly;
     int result = pta_check_state(&target->task, error);
     /* Filters that can't be read have let the agent in, which makes the same calls. */
-    if (result == 0 && pta_check_seccomp(&target->task, &deadly, error) == -EPERM)
-        result = -EPERM;
     if (result == 0)
+        result = pta_check_seccomp(&target->task, &deadly, error);
+    if (result == 0 || result == -ENODATA)
         result = pta_helper_start(&session->helper, target, false, error);
     if (result == 0)
         pta_helper_call(&session->helper, pta_target_symbol(target, "ptagent_detach"), 0, 0, 0);
-    return blame_helper(session, result, error);
+    return find_cause(session, result, error);
 }
 
-int pta_detach(const struct pta_task *task, struct pta_error *error)
+static int detach(void *order, struct pta_error *error)
 {
+    const struct pta_task *task = ((struct order *)order)->task;
     struct session session;
     int result = open_settled(&session, task, error);
     if (result == -ETIMEDOUT) /* one that is stuck at its start can still be told to stop */
@@ -361,4 +367,9 @@ int pta_detach(const struct pta_task *task, struct pta_error *error)
         result = outwait(&session, ~(1U << PTA_AGENT_IDLE), error);
     close_session(&session);
     return result;
+}
+
+int pta_detach(const struct pta_task *task, struct pta_error *error)
+{
+    return pta_hold_confine(detach, &(struct order){ .task = task }, error);
 }

@@ -79,12 +79,15 @@ enum pta_stop_cost pta_stop_cost(long number, const uint64_t arguments[6])
     case SYS_rt_sigtimedwait:
         return arguments[2] ? PTA_COSTS_TIME_WAITED : PTA_COSTS_NOTHING;
     case SYS_io_getevents:
+        return arguments[1] > 1 ? PTA_COSTS_SHORT_COUNT : PTA_COSTS_TIME_WAITED;
     case SYS_io_uring_enter:
         return PTA_COSTS_TIME_WAITED;
     case SYS_sendto:
     case SYS_write:
         return arguments[2] > PIPE_BUF ? PTA_COSTS_SHORT_COUNT : PTA_COSTS_NOTHING;
+    case SYS_pwritev2:
     case SYS_sendfile:
+    case SYS_sendmmsg:
     case SYS_sendmsg:
     case SYS_writev:
         return PTA_COSTS_SHORT_COUNT;
@@ -92,6 +95,11 @@ enum pta_stop_cost pta_stop_cost(long number, const uint64_t arguments[6])
         return arguments[3] & MSG_WAITALL ? PTA_COSTS_SHORT_COUNT : PTA_COSTS_NOTHING;
     case SYS_recvmsg:
         return arguments[2] & MSG_WAITALL ? PTA_COSTS_SHORT_COUNT : PTA_COSTS_NOTHING;
+    case SYS_recvmmsg: /* the socket's next call would even fail, with the kernel's restart code */
+        return arguments[3] & MSG_WAITALL ||
+                       ((unsigned)arguments[2] > 1 && !(arguments[3] & MSG_WAITFORONE))
+                   ? PTA_COSTS_SHORT_COUNT
+                   : PTA_COSTS_NOTHING;
     default:
         return PTA_COSTS_NOTHING;
     }

@@ -12,6 +12,7 @@
 #include "decode/base/now.h"
 #include "decode/base/units.h"
 #include "exporters/formats.h"
+#include "exporters/http/token.h"
 
 #define RETRY_PATIENCE (3 * PTA_SECOND)
 #define ANSWER_PATIENCE (15 * PTA_SECOND)
@@ -22,7 +23,8 @@ struct job {
     bool verbose;
     struct pta_attach_options options;
     struct pta_recording recording;
-    char output[PTA_PATH_SIZE];
+    char output[PTA_PATH_SIZE], token[PTA_TOKEN_SIZE];
+    pta_ids visited; /* descendants */
 };
 
 int pta_parse_pid(const char *text, pid_t *pid, struct pta_error *error)
@@ -81,8 +83,7 @@ struct pta_cargo *pta_find_cargo(struct pta_error *error)
 }
 
 /* Tries again where the process changed under us: it may be starting, or running a new program. */
-static int attach_process(const struct job *job, pid_t pid, bool *was_running,
-                          struct pta_error *error)
+static int attach_process(struct job *job, pid_t pid, bool *was_running, struct pta_error *error)
 {
     struct pta_attach_outcome outcome = { 0 };
     uint64_t start = pta_now_ns();
@@ -94,19 +95,52 @@ static int attach_process(const struct job *job, pid_t pid, bool *was_running,
             result = pta_attach(&task, &job->options, &outcome, error);
     } while (result == -EAGAIN && pta_now_ns() - start < RETRY_PATIENCE && usleep(POLL_US) == 0);
     *was_running = outcome.was_running;
-    if (result == 0 && job->verbose && !outcome.was_running)
+    if (result < 0 || outcome.was_running)
+        return result;
+    struct pta_process_facts *process = pta_array_push(&job->recording.attached);
+    if (process)
+        pta_process_facts(pid, process);
+    if (job->verbose)
         fprintf(stderr, "ptagent: attached to %d in %.1f ms; one thread paused for %.3f ms\n", pid,
                 (double)(pta_now_ns() - start) / 1e6, (double)outcome.pause_ns / 1e6);
     return result;
 }
 
+static bool is_first_visit(struct job *job, pid_t pid)
+{
+    pta_array_each (visited, &job->visited)
+        if (*visited == pid)
+            return false;
+    pid_t *slot = pta_array_push(&job->visited);
+    if (slot)
+        *slot = pid;
+    return true;
+}
+
+/* Its family may have an agent with another address, or be in other namespaces. */
+static void say_if_apart(pid_t pid, const struct pta_client *root)
+{
+    struct pta_client agent;
+    if (pta_find_agent(pid, &agent, &(struct pta_error){ 0 }) < 0 ||
+        pta_is_same_address(&agent.address, &root->address))
+        return;
+    char url[PTA_URL_SIZE];
+    pta_listener_url(&agent.address, url);
+    fprintf(stderr, "ptagent: process %d could not join its family, and answers at ", pid);
+    pta_cli_print(stderr, url);
+    fputc('\n', stderr);
+}
+
 /* A descendant that is refused is reported, and doesn't stand in the way of the others. */
-static bool attach_descendants(struct job *job, const struct pta_task *root)
+static bool attach_descendants(struct job *job, const struct pta_task *root,
+                               const struct pta_client *agent)
 {
     pta_ids descendants = { 0 };
     pta_list_descendants(root->pid, &descendants);
     bool is_any_new = false;
     pta_array_each (pid, &descendants) {
+        if (!is_first_visit(job, *pid))
+            continue;
         struct pta_error error;
         bool was_running;
         job->options.family_root =
@@ -114,9 +148,12 @@ static bool attach_descendants(struct job *job, const struct pta_task *root)
                 ? root->inner_tid
                 : 0;
         int result = attach_process(job, *pid, &was_running, &error);
-        is_any_new |= result == 0 && !was_running;
         if (result < 0 && result != -ESRCH)
             pta_cli_fail(&error, 0);
+        if (result == 0 && !was_running) {
+            is_any_new = true;
+            say_if_apart(*pid, agent);
+        }
     }
     pta_array_free(&descendants);
     return is_any_new;
@@ -137,23 +174,38 @@ static int await_answer(pid_t pid, struct pta_client *client, struct pta_error *
     return result;
 }
 
+/* Otherwise the agent would refuse a recording only at its end. */
+static int find_token(struct job *job, struct pta_client *agent, struct pta_error *error)
+{
+    const char *path = job->options.settings.token_file;
+    if (!job->recording.duration_ns || !job->output[0] || pta_listen_is_local(&agent->address))
+        return 0;
+    if (!path[0])
+        return pta_fail(error, EACCES, "give --token-file",
+                        "the agent's address isn't local, so a recording takes its full token");
+    agent->token = job->token;
+    return pta_token_read(path, job->token, error);
+}
+
 /* The command that speaks to the agent as its own user, from inside its namespaces. */
-static void print_way_in(pid_t id, const char *curl_arguments)
+static void print_way_in(pid_t id, bool is_file, const char *curl_arguments)
 {
     struct pta_task task = { 0 };
     pta_task_read(id, &task, NULL);
-    bool other_network = !pta_task_shares_namespace(id, "net");
+    bool other_network = !is_file && !pta_task_shares_namespace(id, "net");
     bool other_users = !pta_task_shares_namespace(id, "user");
-    char flags[64] = "";
-    if (other_users && geteuid() == 0)
-        snprintf(flags, sizeof flags, " -S %u -G %u", task.uid, task.gid);
-    else if (other_users)
-        snprintf(flags, sizeof flags, " -U --preserve-credentials");
-    if (!other_network && !(other_users && geteuid() == 0 && task.uid != 0))
+    bool is_nameless =
+        other_users && geteuid() == 0 && task.uid != 0 && !pta_task_knows_root(&task);
+    if (!other_network && !is_nameless)
         return;
-    fprintf(stderr,
-            "ptagent: the agent is in other namespaces; reach it with: nsenter -t %d -n%s "
-            "curl ",
+    char flags[64] = "";
+    if (is_nameless)
+        snprintf(flags, sizeof flags, " -S %u -G %u", task.uid, task.gid);
+    else if (other_users && geteuid() != 0)
+        snprintf(flags, sizeof flags, " -U --preserve-credentials");
+    fprintf(stderr, "ptagent: %s; reach it with: nsenter -t %d -n%s curl ",
+            other_network ? "the agent is in other namespaces"
+                          : "root is a stranger in the agent's user namespace",
             id, flags);
     pta_cli_print(stderr, curl_arguments);
     fputc('\n', stderr);
@@ -176,7 +228,7 @@ static void print_url(const struct pta_client *agent)
                  shown + 5);
     else
         snprintf(curl_arguments, sizeof curl_arguments, "%s/trace", url);
-    print_way_in(agent->pid, curl_arguments);
+    print_way_in(agent->pid, path != NULL, curl_arguments);
 }
 
 static int run_job(struct job *job, struct pta_error *error)
@@ -186,24 +238,28 @@ static int run_job(struct job *job, struct pta_error *error)
     int result = pta_find_live_thread(job->pid, &root, error);
     if (result < 0 || (result = pta_task_read(root.pid, &root, error)) < 0)
         return result;
+    if (root.state == 'T') /* an agent that it has could not answer */
+        return pta_check_state(&root, error);
     if (job->recording.duration_ns)
         pta_recording_hold_signals();
     bool was_running = pta_find_agent(root.pid, &agent, error) == 0;
     if (!was_running && (result = attach_process(job, root.pid, &was_running, error)) < 0)
         return result;
-    if ((result = await_answer(root.pid, &agent, error)) < 0) {
+    if ((result = await_answer(root.pid, &agent, error)) < 0 ||
+        (result = find_token(job, &agent, error)) < 0) {
         if (!was_running)
             pta_detach_family(root.pid, &(struct pta_error){ 0 });
         return result;
     }
     /* A second pass finds those that a descendant forked before its turn. */
-    if (job->options.follow_forks && attach_descendants(job, &root))
-        attach_descendants(job, &root);
+    if (job->options.follow_forks && attach_descendants(job, &root, &agent))
+        attach_descendants(job, &root, &agent);
     print_url(&agent);
     if (!job->recording.duration_ns)
         return 0;
     job->recording.only_pid = job->options.follow_forks ? 0 : root.inner_tid;
-    return pta_record(&job->recording, &agent, root.pid, !was_running, error);
+    job->recording.is_agent_new = !was_running;
+    return pta_record(&job->recording, &agent, root.pid, error);
 }
 
 static int print_help(void)
@@ -268,5 +324,7 @@ int pta_command_attach(int argc, char **argv)
     job.options.cargo = cargo;
     bool is_done = cargo && run_job(&job, &error) == 0;
     free(cargo);
+    pta_array_free(&job.visited);
+    pta_array_free(&job.recording.attached);
     return is_done ? 0 : pta_cli_fail(&error, EXIT_FAILURE);
 }

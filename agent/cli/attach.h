@@ -3,6 +3,7 @@
 
 #include "agent/attach/session.h"
 #include "agent/cli/client.h"
+#include "agent/family/process.h"
 
 int pta_parse_pid(const char *text, pid_t *pid, struct pta_error *error);
 /* The refusals that need no more than /proc. Gives a live thread of the process. */
@@ -13,6 +14,7 @@ int pta_find_agent(pid_t pid, struct pta_client *agent, struct pta_error *error)
 /* Lists the files of the agent that belongs to this command. Free the result. */
 struct pta_cargo *pta_find_cargo(struct pta_error *error);
 
+bool pta_is_same_address(const struct pta_listen_address *a, const struct pta_listen_address *b);
 /* Stops the agents in the process and in those of its descendants that answer with it. */
 int pta_detach_family(pid_t pid, struct pta_error *error);
 
@@ -20,12 +22,14 @@ struct pta_recording {
     uint64_t duration_ns;
     const char *path; /* "" for no file */
     pid_t only_pid;   /* as the agent numbers it; 0 for its whole family */
+    bool is_agent_new;
+    PTA_ARRAY(struct pta_process_facts) attached; /* the processes whose agents end with it */
 };
 
 /* Checks the file's ending and folder. */
 int pta_recording_check(const struct pta_recording *recording, struct pta_error *error);
 /* Blocks the signals that end a recording early, so that none of them ends this command. */
 void pta_recording_hold_signals(void);
-/* Waits, fetches what was recorded meanwhile, detaches if asked to, and writes the file. */
+/* Waits, fetches what was recorded meanwhile, detaches, and writes the file. */
 int pta_record(const struct pta_recording *recording, const struct pta_client *agent, pid_t pid,
-               bool detach, struct pta_error *error);
+               struct pta_error *error);

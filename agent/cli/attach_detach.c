@@ -23,6 +23,11 @@ static int detach_process(pid_t pid, struct pta_error *error)
     return result;
 }
 
+bool pta_is_same_address(const struct pta_listen_address *a, const struct pta_listen_address *b)
+{
+    return a->size == b->size && memcmp(&a->address, &b->address, a->size) == 0;
+}
+
 /* One that answers nowhere may be about to join. */
 static bool is_member(pid_t pid, const struct pta_listen_address *family)
 {
@@ -31,8 +36,7 @@ static bool is_member(pid_t pid, const struct pta_listen_address *family)
     int result = pta_find_agent(pid, &agent, &error);
     if (result < 0)
         return result == -EAGAIN;
-    return agent.address.size == family->size &&
-           memcmp(&agent.address.address, &family->address, family->size) == 0;
+    return pta_is_same_address(&agent.address, family);
 }
 
 /* Youngest first, so that no member takes over the address only to give it up again. */

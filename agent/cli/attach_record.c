@@ -1,6 +1,5 @@
 /* `ptagent attach --duration`. */
 #include <errno.h>
-#include <libgen.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -8,6 +7,7 @@
 #include <unistd.h>
 
 #include "agent/cli/attach.h"
+#include "agent/cli/preflight.h"
 #include "decode/base/now.h"
 #include "exporters/formats.h"
 
@@ -22,7 +22,10 @@ static sigset_t ending_signals(void)
     sigemptyset(&signals);
     sigaddset(&signals, SIGINT);
     sigaddset(&signals, SIGTERM);
-    sigaddset(&signals, SIGHUP);
+    /* A blocked signal is kept even if it is ignored, as under nohup. */
+    struct sigaction hangup;
+    if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN)
+        sigaddset(&signals, SIGHUP);
     return signals;
 }
 
@@ -42,16 +45,11 @@ static const struct pta_format *format_of(const char *path)
 
 int pta_recording_check(const struct pta_recording *recording, struct pta_error *error)
 {
-    char folder[PTA_PATH_SIZE];
-    snprintf(folder, sizeof folder, "%s", recording->path);
     if (!recording->path[0])
         return 0;
     if (!recording->duration_ns)
         return pta_format_of_path(recording->path, error) ? 0 : -EINVAL;
-    if (access(recording->path, W_OK) == 0 || access(dirname(folder), W_OK) == 0)
-        return 0;
-    return pta_fail(error, EINVAL, "choose a folder that exists and is writable",
-                    "can't write %s: %s", recording->path, pta_errno_text(errno));
+    return pta_preflight_output(recording->path, error);
 }
 
 /* False if the process ended first. */
@@ -112,23 +110,42 @@ static int explain_early_end(const char *path, pid_t pid, time_t start, struct p
     return 0;
 }
 
+/* A descendant may have outlived its parent, or answer at another address. */
+static int detach_all(const struct pta_recording *recording, struct pta_error *error)
+{
+    int failure = 0;
+    pta_array_each (process, &recording->attached) {
+        struct pta_process_facts now;
+        struct pta_error own;
+        bool is_same = pta_process_facts(process->pid, &now) && now.start == process->start;
+        int result = is_same ? pta_detach_family(process->pid, &own) : 0;
+        if (result < 0 && result != -ESRCH && result != -ENOENT) {
+            failure = result;
+            *error = own;
+        }
+    }
+    return failure;
+}
+
 int pta_record(const struct pta_recording *recording, const struct pta_client *agent, pid_t pid,
-               bool detach, struct pta_error *error)
+               struct pta_error *error)
 {
     time_t start = time(NULL);
     uint64_t start_ns = pta_now_ns();
-    if (!outlast(recording->duration_ns, pid))
-        return explain_early_end(recording->path, pid, start, error);
+    bool has_lasted = outlast(recording->duration_ns, pid);
     struct pta_buffer body = { 0 };
     int result = 0;
-    if (recording->path[0])
-        result = fetch(recording, agent, detach ? 0 : pta_now_ns() - start_ns, &body, error);
+    if (has_lasted && recording->path[0])
+        result = fetch(recording, agent, recording->is_agent_new ? 0 : pta_now_ns() - start_ns,
+                       &body, error);
     struct pta_error detach_error;
-    int detached = detach ? pta_detach_family(pid, &detach_error) : 0;
-    if (result == 0 && recording->path[0])
+    int detached = detach_all(recording, &detach_error);
+    if (!has_lasted)
+        result = explain_early_end(recording->path, pid, start, error);
+    else if (result == 0 && recording->path[0])
         result = save(recording->path, &body, error);
     pta_buffer_free(&body);
-    if (result < 0 || detached == 0 || detached == -ESRCH || detached == -ENOENT)
+    if (result < 0 || detached == 0)
         return result;
     *error = detach_error;
     return detached;

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <string.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include "agent/attach/process.h"
@@ -15,18 +14,6 @@
 /* For all servers together: one that is stopped never replies. */
 #define PATIENCE_NS (2 * PTA_SECOND)
 #define AT_ONCE 256
-
-/* Anyone can open a door and say anything. */
-static bool is_sound(struct pta_listen_address *address)
-{
-    struct sockaddr_un *path = (struct sockaddr_un *)&address->address;
-    char text[PTA_URL_SIZE];
-    path->sun_path[sizeof path->sun_path - 1] = '\0';
-    if (path->sun_family != AF_UNIX && path->sun_family != AF_INET && path->sun_family != AF_INET6)
-        return false;
-    pta_listen_format(address, text, sizeof text);
-    return pta_listen_parse(text, address);
-}
 
 /* A server is believed about its own user's processes, and about any if it is root or the asker. */
 static bool is_credible(struct ucred server, const struct pta_roster_row *row, pid_t inside)
@@ -55,7 +42,8 @@ static bool read_roster(struct pta_channel *channel, pid_t inside, uint64_t dead
         return true;
     bool is_near = shares_ids(server.pid, inside);
     pta_reader_copy(&roster.body, &agent.address, sizeof agent.address);
-    for (struct pta_roster_row row; is_sound(&agent.address) && (is_near || !inside);) {
+    for (struct pta_roster_row row;
+         pta_listener_is_sound(&agent.address) && (is_near || !inside);) {
         pta_reader_copy(&roster.body, &row, sizeof row);
         if (roster.body.failed)
             break;

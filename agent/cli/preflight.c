@@ -32,6 +32,11 @@ static int check_place(const char *variable, const char *path, bool appends,
                     "%s=%s can't be written: %s", variable, path, pta_errno_text(errno));
 }
 
+int pta_preflight_output(const char *path, struct pta_error *error)
+{
+    return check_place("PTAGENT_OUTPUT", path, false, error);
+}
+
 static int try_event(uint32_t type, uint64_t config, const char *what, struct pta_error *error)
 {
     struct perf_event_attr attr = { .size = sizeof attr,
@@ -76,9 +81,8 @@ int pta_preflight(const struct pta_settings *settings, struct pta_error *error)
         (settings->scrape_token_file[0] &&
          pta_token_check_file(PTA_TOKEN_SCRAPE, settings->scrape_token_file, error) < 0) ||
         (settings->log[0] && check_place("PTAGENT_LOG", settings->log, true, error) < 0) ||
-        (settings->output[0] &&
-         (!(output = pta_format_of_path(settings->output, error)) ||
-          check_place("PTAGENT_OUTPUT", settings->output, false, error) < 0)))
+        (settings->output[0] && (!(output = pta_format_of_path(settings->output, error)) ||
+                                 pta_preflight_output(settings->output, error) < 0)))
         return -error->code;
     return check_source(settings, output, error);
 }

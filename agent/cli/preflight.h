@@ -5,3 +5,5 @@
 
 /* The token files, the output path and the source, as this process finds them. */
 int pta_preflight(const struct pta_settings *settings, struct pta_error *error);
+/* Whether this process could write an output file there. */
+int pta_preflight_output(const char *path, struct pta_error *error);

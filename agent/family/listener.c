@@ -97,3 +97,14 @@ void pta_listener_url(const struct pta_listen_address *address, char url[PTA_URL
         snprintf(url, PTA_URL_SIZE, "%s", address->address.ss_family == AF_UNIX ? "" : "http://");
     pta_listen_format(address, url + used, PTA_URL_SIZE - (size_t)used);
 }
+
+bool pta_listener_is_sound(struct pta_listen_address *address)
+{
+    struct sockaddr_un *path = (struct sockaddr_un *)&address->address;
+    char text[PTA_URL_SIZE];
+    path->sun_path[sizeof path->sun_path - 1] = '\0';
+    if (path->sun_family != AF_UNIX && path->sun_family != AF_INET && path->sun_family != AF_INET6)
+        return false;
+    pta_listen_format(address, text, sizeof text);
+    return pta_listen_parse(text, address);
+}

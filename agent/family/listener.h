@@ -20,3 +20,5 @@ struct pta_listen_address pta_listener_moved(const struct pta_listen_address *ad
 void pta_listener_remove_file(const struct pta_listen_address *address);
 /* http://127.0.0.1:7426, or unix:PATH. */
 void pta_listener_url(const struct pta_listen_address *address, char url[PTA_URL_SIZE]);
+/* For an address that another process gave, which may hold anything. Puts it in its usual form. */
+bool pta_listener_is_sound(struct pta_listen_address *address);

@@ -50,6 +50,7 @@ static struct life {
     _Atomic uint32_t phase_bell;
     _Atomic bool has_run; /* so there is a core to carry on with */
     bool has_read_files;  /* and nothing was recorded since */
+    bool is_detaching;    /* so a thread that starts has only to free what the last one kept */
     pthread_mutex_t lock;
     int pauses;
     struct pta_error farewell;
@@ -189,7 +190,7 @@ static void *live(void *unused)
 
 static int start_thread(bool at_once)
 {
-    shared->stop = PTA_RUN;
+    shared->stop = life.is_detaching ? PTA_STOP_FINAL : PTA_RUN;
     shared->flushed = shared->flush;
     shared->resuming_tid = gettid();
     life.at_once = at_once;
@@ -258,7 +259,7 @@ static void unlock(const struct host_state *state)
 static int begin(bool at_once)
 {
     ptagent_owner.pid = getpid();
-    life.has_run = life.has_read_files = false;
+    life.has_run = life.has_read_files = life.is_detaching = false;
     life.farewell.cause[0] = '\0';
     life.is_on = true;
     shared->trap = pta_trap();
@@ -324,7 +325,7 @@ void pta_life_resume(void)
 {
     struct host_state state;
     lock(&state);
-    bool restarts = --life.pauses == 0 && life.is_on;
+    bool restarts = --life.pauses == 0 && life.is_on && life.phase == ENDED;
     int result = restarts ? start_thread(false) : 0;
     if (result < 0) {
         struct pta_error why;
@@ -384,10 +385,17 @@ void pta_life_exit(void)
 
 void pta_life_detach(void)
 {
+    struct host_state state;
+    lock(&state);
     atomic_compare_exchange_strong(&ptagent_status.state, &(int){ PTA_AGENT_RECORDING },
                                    PTA_AGENT_STOPPING);
+    life.is_detaching = true;
     ask_to_stop(PTA_STOP_FINAL);
     pta_bell_ring(&shared->bell);
+    /* After a pause, the limit on threads may have kept it from starting again. */
+    if (life.phase == ENDED && life.is_on && !life.pauses)
+        start_thread(true);
+    unlock(&state);
 }
 
 bool pta_life_reset(void)

@@ -1,5 +1,6 @@
 """Programs that were started without the agent, and the commands that act on them."""
 
+import contextlib
 import os
 import re
 import signal
@@ -7,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE, PROGRAMS, PTAGENT, Client, Host, environment, wait_for_sleep
+from harness import PATIENCE, PROGRAMS, PTAGENT, Client, Host, attempt, environment, wait_for_sleep
 
 TARGET = PROGRAMS / "attach_target"
 UNHARMED = "ok, 0 interrupted"
@@ -25,15 +26,21 @@ def identity(user):
 
 
 def ptagent(*arguments, program=PTAGENT, user=None, env=None, before=()):
-    return subprocess.run(
-        [str(word) for word in (*before, program, *arguments)],
-        env=environment() | (env or {}),
-        capture_output=True,
-        text=True,
-        timeout=3 * PATIENCE,
-        check=False,
-        **identity(user),
-    )
+    options = {"env": environment() | (env or {}), "timeout": 3 * PATIENCE} | identity(user)
+    return attempt(*before, program, *arguments, **options)
+
+
+@contextlib.contextmanager
+def recording(target, *flags, before=()):
+    """An `attach --duration` that has printed its URL, and lasts until it is ended."""
+    words = [*before, PTAGENT, "attach", target.pid, "--listen", target.port, "--duration", "1h", *flags]
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen(map(str, words), env=environment(), text=True, **pipes) as command:
+        try:
+            assert command.stdout.readline() == target.url + "\n", command.stderr.read()
+            yield command
+        finally:
+            command.kill()
 
 
 def sampled(target, key):
@@ -106,7 +113,7 @@ def launch():
         targets.append(target := Target(command or [*before, program, *mode], **options))
         if command is None:
             assert target.hear() == "ready", target.process.stderr.read()
-            if mode[0] in ("threads", "seccomp", "handler", "coroutine"):
+            if mode[0] in ("threads", "seccomp", "handler", "coroutine", "deep"):
                 assert target.hear() == "started"
         return target
 

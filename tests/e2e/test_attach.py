@@ -8,8 +8,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from attaching import TARGET, UNHARMED, launch, needs_ptrace, ptagent, sampled  # noqa: F401
-from harness import PATIENCE, PTAGENT, environment, free_port, tool, wait_for
+from attaching import TARGET, UNHARMED, launch, needs_ptrace, ptagent, recording, sampled  # noqa: F401
+from families import own_network  # noqa: F401
+from harness import PATIENCE, PROGRAMS, free_port, tool, wait_for
 
 pytestmark = needs_ptrace
 
@@ -110,9 +111,7 @@ def test_duration_leaves_a_running_agent_running_and_follows_the_ending(launch, 
 def test_recording_that_ends_early_is_saved(launch, tmp_path, ending):
     target = launch("malloc")
     path = tmp_path / "trace.json"
-    words = [PTAGENT, "attach", target.pid, "--listen", target.port, "--duration", "1h", "-o", path]
-    with subprocess.Popen(map(str, words), env=environment(), stdout=subprocess.PIPE) as command:
-        assert command.stdout.readline().decode() == target.url + "\n"
+    with recording(target, "-o", path) as command:
         wait_for(lambda: sampled(target, "tid"), "samples")
         if ending == "ctrl-c":
             command.send_signal(signal.SIGINT)
@@ -121,6 +120,43 @@ def test_recording_that_ends_early_is_saved(launch, tmp_path, ending):
         assert command.wait(PATIENCE) == 0
     assert "churn_memory" in functions_in(path)
     assert not target.is_healthy()
+
+
+def test_recording_under_nohup_outlasts_a_hangup(launch):
+    target = launch("read")
+    with recording(target, before=["nohup"]) as command:
+        command.send_signal(signal.SIGHUP)
+        with pytest.raises(subprocess.TimeoutExpired):
+            command.wait(0.5)
+        assert target.is_healthy()
+
+
+def test_recording_at_an_address_that_is_not_local_takes_the_token(own_network, launch, tmp_path):
+    target = launch("malloc")
+    (token := tmp_path / "token").write_text("a-token-of-ample-length\n")
+    flags = ["--listen", "0.0.0.0:0", "--duration", "0.1s", "-o", tmp_path / "trace.json"]
+    result = ptagent("attach", target.pid, *flags, "--scrape-token-file", token)
+    assert (result.returncode, result.stdout) == (1, "") and "--token-file" in result.stderr
+    result = ptagent("attach", target.pid, *flags, "--token-file", token)
+    assert result.returncode == 0, result.stderr
+    assert "threads" in json.loads((tmp_path / "trace.json").read_text())
+    wait_for(lambda: target.threads() == 1, "the agent's threads to end")
+
+
+def test_detach_while_the_agent_is_paused_for_a_change_of_rights(launch, public):
+    preload = f"{public / 'libptagent.so'} {PROGRAMS / 'libattach_slow_chroot.so'}"
+    port = free_port()
+    target = launch("chroot", port=port, env={"LD_PRELOAD": preload, "PTAGENT_LISTEN": str(port)}).ready()
+    target.tell("")
+    assert target.hear() == "/"
+    with ThreadPoolExecutor() as pool:
+        detaching = pool.submit(target.detach)
+        wait_for(lambda: target.threads() > 1 or detaching.done(), "the helper")
+        time.sleep(0.2)  # too short a wait only makes the case easier
+        target.tell("")
+    detaching.result()
+    wait_for(lambda: target.threads() == 1, "the agent's threads to end")
+    assert target.attach() and target.last_words() == UNHARMED
 
 
 def test_agent_that_cannot_start_says_why_here_and_not_in_the_target(launch):

@@ -6,8 +6,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from attaching import TARGET, launch, needs_ptrace, ptagent, sampled  # noqa: F401
-from harness import wait_for
+from attaching import TARGET, launch, needs_ptrace, ptagent, recording, sampled  # noqa: F401
+from harness import PATIENCE, wait_for
 
 pytestmark = needs_ptrace
 NO_AGENT = "ptagent: no agent is running"
@@ -41,6 +41,33 @@ def test_children_covers_present_and_future_workers_and_detach_stops_them_all(la
     for pid in workers | {target.pid}:
         wait_for(lambda pid=pid: threads_of(pid) == 1, "one thread")
     assert not target.is_healthy()
+
+
+def test_recording_stops_the_workers_agents_and_leaves_one_that_was_there(launch):
+    target = launch("family")
+    worker = start_worker(target)
+    target.attach()
+    result = target.attach("--children", "--duration", "0.1s")
+    assert result.stderr == "" and target.is_healthy()
+    wait_for(lambda: threads_of(worker) == 1, "one thread")
+
+
+def test_recording_stops_the_agents_of_workers_that_outlive_their_master(launch):
+    target = launch("family")
+    worker = start_worker(target)
+    with recording(target, "--children") as command:
+        target.last_words()
+        assert command.wait(PATIENCE) == 0, command.stderr.read()
+    wait_for(lambda: threads_of(worker) == 1, "one thread")
+
+
+def test_worker_that_cannot_join_an_earlier_agent_is_reported(launch, tmp_path):
+    target = launch("family")
+    worker = start_worker(target)
+    target.attach()
+    result = ptagent("attach", target.pid, "--children", "--listen", f"unix:{tmp_path}/s")
+    assert result.stdout == target.url + "\n"
+    assert f"process {worker} could not join its family, and answers at unix:" in result.stderr
 
 
 @pytest.mark.parametrize("how", ["fork", "clone", "vfork"])

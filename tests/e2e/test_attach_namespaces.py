@@ -79,6 +79,26 @@ def test_container_without_our_files_is_reached_by_the_printed_command(
     assert target.last_words() == UNHARMED
 
 
+@needs_root
+@pytest.mark.parametrize("maps_root", [False, True])
+def test_user_namespace_alone_needs_a_way_in_only_if_root_is_a_stranger(launch, public, maps_root):
+    unshare = [tool("unshare"), "--user"]
+    if subprocess.run([*unshare, "true"], **identity(NOBODY)).returncode:
+        pytest.skip("user namespaces are not allowed here")
+    script = 'echo made; read mapped; exec "$0" read'
+    target = launch(command=[*unshare, "sh", "-c", script, public / "attach_target"], user=NOBODY)
+    assert target.hear() == "made"
+    for name in ("uid_map", "gid_map"):
+        target.proc(name).write_text(f"1000 {NOBODY} 1\n" + "0 0 1\n" * maps_root)
+    target.tell("")
+    assert target.hear() == "ready"
+    hint = target.attach().stderr
+    assert (target.request("/trace")[0], bool(hint)) == ((200, False) if maps_root else (403, True))
+    if hint:
+        command = shlex.split(hint.split("reach it with: ")[1])
+        assert "threads" in json.loads(subprocess.check_output([*command, "-sS", "--noproxy", "*"]))
+
+
 def test_recording_of_a_container_is_written_outside(contain, tmp_path):
     target = contain("malloc")
     target.attach("--duration", "1s", "--rate", 999, "-o", tmp_path / "trace.json")
@@ -87,8 +107,9 @@ def test_recording_of_a_container_is_written_outside(contain, tmp_path):
 
 def test_socket_path_in_a_container_is_printed_as_seen_from_here(contain):
     target = contain("read")
-    url = ptagent("attach", target.pid, "--listen", f"unix:/tmp/{target.pid}.sock").stdout.strip()
-    assert url == f"unix:/proc/{target.pid}/root/tmp/{target.pid}.sock"
+    result = ptagent("attach", target.pid, "--listen", f"unix:/tmp/{target.pid}.sock")
+    url = result.stdout.strip()
+    assert (url, result.stderr) == (f"unix:/proc/{target.pid}/root/tmp/{target.pid}.sock", "")
     curl = ["curl", "-fsS", "--unix-socket", url[5:], "http://localhost/status"]
     assert json.loads(subprocess.check_output(curl))["program"] == "attach_target"
 

@@ -6,11 +6,12 @@ import signal
 import subprocess
 
 import pytest
-from attaching import IS_FILTERED, UNHARMED, launch, needs_ptrace, ptagent  # noqa: F401
-from families import own_network  # noqa: F401
+from attaching import IS_FILTERED, TARGET, UNHARMED, launch, needs_ptrace, ptagent  # noqa: F401
+from families import own_network, stop  # noqa: F401
 from harness import BUILD, NOBODY, PROGRAMS, needs_root, tool, wait_for
 
 pytestmark = needs_ptrace
+GETPID = "39"
 
 
 def assert_refused(target, cause, remedy, *flags, **options):
@@ -30,7 +31,7 @@ def needs_readable_filters():
     "words",
     [[], ["nginx"], ["0"], ["12", "13"], ["12x"], ["99999999999"]]
     + [["1", "--duration", "soon"], ["1", "--rate", "fast"], ["1", "--nothing"]]
-    + [["1", "--duration", "1s", "-o", "/no/such/folder/trace.json"]],
+    + [["1", "--duration", "1s", "-o", path] for path in ("/no/such/folder/trace.json", "/tmp")],
 )
 def test_wrong_usage(words):
     # Unused, so that a fault in the checks can't reach a real process.
@@ -63,10 +64,12 @@ def test_another_users_process(launch, public, own_network):
     assert_refused(target, "no permission", "sudo", program=public / "ptagent", user=NOBODY)
 
 
-def test_stopped_process(launch):
+@pytest.mark.parametrize("has_agent", [False, True])
+def test_stopped_process(launch, has_agent):
     target = launch("read")
-    os.kill(target.pid, signal.SIGSTOP)
-    wait_for(lambda: target.status("State") == "T", "the stop")
+    if has_agent:
+        target.attach()
+    stop(target.pid)
     assert_refused(target, "is stopped", f"kill -CONT {target.pid}")
     assert target.status("State") == "T"
 
@@ -140,11 +143,28 @@ def test_filter_against_perf_events_only_changes_the_source(launch, action):
 
 @pytest.mark.parametrize(
     ("mode", "place"),
-    [("handler", "in a signal handler"), ("coroutine", "coroutine"), ("write", "cut short")],
+    [("handler", "in a signal handler"), ("coroutine", "coroutine"), ("coroutine local", "coroutine")]
+    + [("deep", "small stack"), ("write", "cut short"), ("batch", "cut short")],
 )
 def test_process_that_reaches_no_safe_point(launch, mode, place):
-    target = launch(mode, before=["nice"])
-    if mode == "write":
+    target = launch(*mode.split(), before=["nice"])
+    if place == "cut short":
         target.await_sleep()
     assert_refused(target, place, "ptagent run")
+    assert target.last_words() == UNHARMED
+
+
+def test_thread_that_is_changing_its_user_is_not_borrowed(launch):
+    target = launch("seteuid")
+    wait_for(lambda: target.proc("syscall").read_text().split()[0] == GETPID, "the stall")
+    assert_refused(target, "changing its user", "try again", "--trust-seccomp")
+    assert target.last_words() == UNHARMED
+
+
+def test_reading_a_filter_cuts_no_transfer_short(launch):
+    needs_readable_filters()
+    target = launch("write", before=[TARGET, "confine", "deny-perf"])
+    assert target.hear() == "ready"
+    target.await_sleep()
+    assert_refused(target, "cut short", "ptagent run")
     assert target.last_words() == UNHARMED

@@ -12,13 +12,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from attaching import TARGET, UNHARMED, launch, needs_ptrace, ptagent  # noqa: F401
+from attaching import TARGET, UNHARMED, children_of, launch, needs_ptrace, ptagent, recording  # noqa: F401
 from harness import LONG, PROGRAMS, PTAGENT, environment, wait_for
 
 pytestmark = needs_ptrace
 CYCLES = 1000 if LONG else 8
 WARM_UP = 20 if LONG else 2
 JEMALLOC = Path("/usr/lib/x86_64-linux-gnu/libjemalloc.so.2")
+KILLER = str(PROGRAMS / "libattach_killer.so")
 RESTART_SYSCALL = "219"
 
 HOSTS = {
@@ -106,6 +107,38 @@ def test_malloc_loop_is_caught_without_perf_events(launch):
     assert target.last_words() == UNHARMED
 
 
+def test_sample_that_falls_on_a_borrowed_thread_ends_no_sleep(launch):
+    target = launch("nanosleep", 600_000)
+    target.await_sleep()
+    target.attach()
+    target.detach(env={"LD_PRELOAD": KILLER, "KILL_AT_STEP": "6", "SAMPLE_PID": str(target.pid)})
+    target.await_sleep()
+    assert target.last_words() == UNHARMED
+
+
+def test_thread_that_cannot_be_stopped_is_passed_over(launch):
+    target = launch("stuck", "with-thread")
+    target.hear()
+    wait_for(lambda: target.status("State") == "D", "its wait")
+    target.attach()
+    target.detach()
+
+
+def test_thread_that_did_not_stop_in_time_is_let_go(launch):
+    target = launch(command=["sh", "-c", '"$0" stuck; :', TARGET])
+    assert target.hear() == "ready"
+    child = int(target.hear())
+    if os.geteuid() != 0 and ptagent("doctor", "-p", target.pid, "--no-self-test").returncode:
+        pytest.skip("Yama forbids attaching to other programs")
+    with recording(target, "--children") as command:
+        os.kill(child, signal.SIGRTMIN)
+        (stuck,) = children_of(target.pid)
+        wait_for(lambda: "TracerPid:\t0\n" in Path(f"/proc/{stuck}/status").read_text(), "its release")
+        assert target.echoes()
+        command.terminate()
+        assert command.stderr.read().count("did not stop") == 1
+
+
 def test_interrupted_sleep_goes_on_with_what_was_left_of_it(launch):
     target = launch("nanosleep", 600_000)
     target.await_sleep()
@@ -145,10 +178,9 @@ def await_release(target):
 
 @pytest.mark.parametrize("name", ["avx", "read", "epoll", "nanosleep"])
 def test_command_killed_at_each_step_costs_at_most_one_eintr(launch, name):
-    killer = str(PROGRAMS / "libattach_killer.so")
     for step in itertools.count(1, 1 if LONG or name == "avx" else 3):
         target = launch_host(launch, name)
-        env = {"LD_PRELOAD": killer, "KILL_AT_STEP": str(step)}
+        env = {"LD_PRELOAD": KILLER, "KILL_AT_STEP": str(step)}
         result = ptagent("attach", target.pid, "--listen", "127.0.0.1:0", env=env)
         await_release(target)
         assert name not in ("read", "epoll") or target.echoes()
@@ -158,6 +190,17 @@ def test_command_killed_at_each_step_costs_at_most_one_eintr(launch, name):
         if result.returncode != -signal.SIGKILL:
             break
     assert result.returncode == 0 and step > 20
+
+
+def test_target_killed_at_each_step_is_said_to_have_ended(launch):
+    for step in itertools.count(1):
+        target = launch("read")
+        env = {"LD_PRELOAD": KILLER, "KILL_AT_STEP": str(step), "KILL_PID": str(target.pid)}
+        result = ptagent("attach", target.pid, "--listen", "127.0.0.1:0", env=env)
+        target.close()
+        if result.returncode == 0:
+            break
+        assert "ended" in result.stderr, f"step {step}"
 
 
 @pytest.mark.parametrize("name", ["avx", "threads"])

@@ -3,14 +3,13 @@
 import glob
 import os
 import signal
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import pytest
 from families import EVERY_SAMPLE, await_members, cpu_by_function, end, members, reaper, scraping, status
-from harness import NOBODY, PATIENCE, Client, environment, free_port, tool, wait_for
+from harness import NOBODY, Client, attempt, free_port, tool, wait_for
 
 UNPRIVILEGED = NOBODY if os.geteuid() == 0 else None
 
@@ -21,12 +20,6 @@ def folder():
     with tempfile.TemporaryDirectory(prefix="ptagent-test-") as name:
         os.chmod(name, 0o777)
         yield Path(name)
-
-
-def attempt(*command, **options):
-    words = [str(word) for word in command]
-    options |= {"env": environment(), "timeout": PATIENCE, "capture_output": True, "text": True}
-    return subprocess.run(words, **options)
 
 
 def samples_of(host, pids):

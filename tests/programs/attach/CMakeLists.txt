@@ -11,3 +11,4 @@ target_link_options(attach_target_32 PRIVATE -m32 -nostdlib -static)
 
 add_library(attach_plugin MODULE plugin.c)
 add_library(attach_killer MODULE killer.c)
+add_library(attach_slow_chroot MODULE slow_chroot.c)

@@ -2,6 +2,7 @@
  * Prints "ready", works until SIGTERM, and ends with "ok, N interrupted" or a complaint.
  * At SIGQUIT it frees all that it has, prints the bytes still allocated, and rests until the next.
  */
+#include <alloca.h>
 #include <dlfcn.h>
 #include <err.h>
 #include <errno.h>
@@ -18,6 +19,8 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <ucontext.h>
@@ -167,6 +170,16 @@ static void write_without_reader(void)
     require(pipe(ends) == 0 && write(ends[1], bytes, sizeof bytes) && done, "a short write");
 }
 
+/* The first datagram is there, and the call waits for the second. */
+static void receive_half_a_batch(void)
+{
+    int ends[2];
+    struct mmsghdr batch[2] = { 0 };
+    require(socketpair(AF_UNIX, SOCK_DGRAM, 0, ends) == 0 && write(ends[1], "", 1) == 1,
+            "no socket");
+    require(recvmmsg(ends[0], batch, PTA_COUNT(batch), 0, NULL) && done, "a short batch");
+}
+
 static void count_signals(void)
 {
     while (!done)
@@ -187,15 +200,34 @@ static void spin_in_handler(void)
     raise(SIGUSR1);
 }
 
+/* With the argument "local", its stack lies on the thread's own. */
 static void spin_in_coroutine(void)
 {
-    static char stack[64 * 1024];
+    static char global[64 * 1024];
+    char local[sizeof global];
     ucontext_t outside, inside;
     getcontext(&inside);
-    inside.uc_stack = (stack_t){ .ss_sp = stack, .ss_size = sizeof stack };
+    inside.uc_stack = (stack_t){ .ss_sp = *argument ? local : global, .ss_size = sizeof global };
     inside.uc_link = &outside;
     makecontext(&inside, spin, 0);
     swapcontext(&outside, &inside);
+}
+
+/* Enough for a signal handler, and little more. */
+__attribute__((noinline)) static void grow_stack(void)
+{
+    volatile char *room = alloca(24 * PTA_KIB);
+    room[0] = 0;
+}
+
+static void spin_at_stack_limit(void)
+{
+    volatile char *deep = alloca(256 * PTA_KIB);
+    grow_stack();
+    require(setrlimit(RLIMIT_STACK, &(struct rlimit){ 64 * PTA_KIB, 64 * PTA_KIB }) == 0,
+            "no limit");
+    spin();
+    deep[0] = 0;
 }
 
 /* So that the tests also run without privilege under Yama. A child doesn't inherit this. */
@@ -252,21 +284,71 @@ static void fork_workers(void)
     }
 }
 
-/* The argument is kill-socket, kill-perf or deny-perf. */
-static void add_filter(void)
+static void change_root(void)
+{
+    require(getchar() == '\n' && chroot("/") == 0, "chroot failed");
+    sleep_in_read();
+}
+
+static void *idle(void *unused)
+{
+    while (pause())
+        continue;
+    return unused;
+}
+
+static void start_idle_thread(void)
+{
+    pthread_t thread;
+    sigset_t all, old;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &old);
+    require(pthread_create(&thread, NULL, idle, NULL) == 0, "no thread");
+    pthread_sigmask(SIG_SETMASK, &old, NULL);
+}
+
+/* Can't be stopped until its child, which has memory of its own and prints its ID, gets SIGRTMIN.
+ * With an argument, it has a second thread that can. */
+static void wait_as_in_vfork(void)
+{
+    if (*argument)
+        start_idle_thread();
+    if (syscall(SYS_clone, CLONE_VFORK | SIGCHLD, 0, 0, 0, 0) == 0) {
+        stall_until_signal();
+        _exit(0);
+    }
+    sleep_in_read();
+}
+
+static void filter_call(unsigned number, unsigned action)
 {
     struct sock_filter code[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ, strstr(argument, "perf") ? SYS_perf_event_open : SYS_socket, 0,
-                 1),
-        BPF_STMT(BPF_RET,
-                 strstr(argument, "kill") ? SECCOMP_RET_KILL_PROCESS : SECCOMP_RET_ERRNO | EPERM),
+        BPF_JUMP(BPF_JMP | BPF_JEQ, number, 0, 1),
+        BPF_STMT(BPF_RET, action),
         BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW),
     };
     struct sock_fprog filter = { PTA_COUNT(code), code };
+    unsigned long flags = action == SECCOMP_RET_USER_NOTIF ? SECCOMP_FILTER_FLAG_NEW_LISTENER : 0;
     require(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
-                prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0,
+                syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &filter) >= 0,
             "no filter");
+}
+
+/* The argument is kill-socket, kill-perf or deny-perf. */
+static void add_filter(void)
+{
+    filter_call(strstr(argument, "perf") ? SYS_perf_event_open : SYS_socket,
+                strstr(argument, "kill") ? SECCOMP_RET_KILL_PROCESS : SECCOMP_RET_ERRNO | EPERM);
+}
+
+/* For each other thread, glibc calls getpid with their list locked. That waits here for a signal.
+ */
+static void stall_in_seteuid(void)
+{
+    start_idle_thread();
+    filter_call(SYS_getpid, SECCOMP_RET_USER_NOTIF);
+    require(seteuid(geteuid()) == 0, "seteuid failed");
 }
 
 static void run_under_filter(void)
@@ -345,7 +427,9 @@ int main(int argc, char **argv)
         { "handler", spin_in_handler },      { "coroutine", spin_in_coroutine },
         { "family", fork_workers },          { "seccomp", sleep_under_filter },
         { "write", write_without_reader },   { "no-main", leave_main },
-        { "confine", run_under_filter },
+        { "confine", run_under_filter },     { "batch", receive_half_a_batch },
+        { "deep", spin_at_stack_limit },     { "seteuid", stall_in_seteuid },
+        { "stuck", wait_as_in_vfork },       { "chroot", change_root },
     };
     size_t mode = 0;
     while (argc > 1 && mode < PTA_COUNT(modes) && strcmp(argv[1], modes[mode].name) != 0)
