@@ -60,7 +60,7 @@ static void leave_kernel(struct pta_stream *stream, uint64_t tsc)
 {
     const struct pta_timebase timebase = { .tsc_hz = stream->config.tsc_hz };
     uint64_t ticks = pta_since(tsc, stream->stack.now), asleep = 0;
-    if (pta_ticks_to_ns(&timebase, ticks) > LONGEST_WORK_NS)
+    if (ticks > timebase.tsc_hz / (PTA_SECOND / LONGEST_WORK_NS) && timebase.tsc_hz)
         asleep = ticks - pta_ns_to_ticks(&timebase, WORK_AROUND_SLEEP_NS);
     pta_anchors_join(stream, stream->stack.now + ticks);
     if (stream->watcher && stream->watcher->kernel)

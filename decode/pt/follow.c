@@ -16,6 +16,20 @@ static size_t take_timing(struct pta_pt_clock *clock, const uint8_t *at)
     return 1U + longer;
 }
 
+/* Outside traced code. A server's trace is mostly the MTCs of its system calls. */
+static const uint8_t *pass_time(struct pta_pt_clock *clock, const uint8_t *at, const uint8_t *end)
+{
+    for (size_t size = 1; size && at + 2 <= end; at += size) {
+        if (at[0] == PTA_MTC_OPCODE && pta_pt_clock_regular_mtc(clock, clock->tsc, at[1], false)) {
+            clock->tsc = clock->base;
+            size = 2;
+        } else {
+            size = take_timing(clock, at);
+        }
+    }
+    return at;
+}
+
 /* The loop stops at an unseen node, and at a TIP that returns to one. False if it met neither. */
 static bool link_unseen(struct pta_decoder *decoder, struct pta_loop *loop)
 {
@@ -154,8 +168,7 @@ void pta_follow_graph(struct pta_stream *stream, uint64_t limit)
     const uint8_t *start = pta_stream_bytes(stream, stream->walk.offset), *at = start;
     const uint8_t *end = pta_stream_bytes(stream, limit);
     if (stream->at.flow != PTA_FLOW_RUNNING) {
-        for (size_t size = 1; size && at + 2 <= end; at += size)
-            size = take_timing(&stream->walk.clock, at);
+        at = pass_time(&stream->walk.clock, at, end);
     } else if (stream->stack.calls.count &&
                stream->walk.clock.tsc < stream->decoder->code.era_end) {
         at = run_loop(stream, at, end);

@@ -249,7 +249,7 @@ static bool take_packet(struct pta_stream *stream, const struct pt_packet *packe
     }
 }
 
-static bool hides_overflow(const struct pta_stream *stream)
+PTA_HOT bool hides_overflow(const struct pta_stream *stream)
 {
     const uint8_t *next = pta_stream_bytes(stream, stream->walk.offset);
     return next[0] == PTA_OVF_AS_CYC &&
@@ -269,7 +269,7 @@ bool pta_walk_packets(struct pta_stream *stream, uint64_t limit)
     while (usual && walk->offset < limit) {
         if (by_graph && !walk->bit_count && !walk->has_fup && !hides_overflow(stream)) {
             pta_follow_graph(stream, limit);
-            if (!(usual = use_bits(stream)))
+            if (walk->bit_count && !(usual = use_bits(stream)))
                 break;
         }
         struct pt_packet packet;

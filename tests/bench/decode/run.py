@@ -27,11 +27,15 @@ def timed(*command, output=subprocess.PIPE):
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime, done.stdout
 
 
-def record(path, command, timing, size, profile):
+def record(path, command, timing, size, options):
     """Returns the true counts."""
     totals = path.with_suffix(".json")
-    options = ["--record", path, "--totals", totals, "--timing", timing, "--max-bytes", size]
-    timed(BUILD / "ptmodel", "--profile", profile, *options, *command, output=subprocess.DEVNULL)
+    model = ["--record", path, "--totals", totals, "--timing", timing, "--max-bytes", size]
+    model += ["--profile", options.profile]
+    if options.filter:
+        file = options.filter.resolve()
+        model += ["--filter", f"filter 0x0/{file.stat().st_size:#x}@{file}"]
+    timed(BUILD / "ptmodel", *model, *command, output=subprocess.DEVNULL)
     return json.loads(totals.read_text())
 
 
@@ -50,7 +54,7 @@ def require(condition, complaint):
 
 def check_calls(path, command, timing, options):
     """libipt's instruction decoder is too slow to compare every call of a large trace."""
-    record(path, command, timing, options.check_size, options.profile)
+    record(path, command, timing, options.check_size, options)
     for form in ("functions", "json"):
         fast = decode(path, "--format", form)[1]
         libipt = decode(path, "--format", form, "--decoder", "libipt")[1]
@@ -58,8 +62,10 @@ def check_calls(path, command, timing, options):
 
 
 def measure(path, command, timing, options):
-    true = record(path, command, timing, options.size, options.profile)
+    true = record(path, command, timing, options.size, options)
     libipt = min((side("libipt", path) for _ in range(options.repeat)), key=lambda s: s["seconds"])
+    if options.filter:  # The model also counts the code outside it.
+        true |= {count: libipt[count] for count in COUNTS}
     ours, output = min(decode(path, "--format", "functions") for _ in range(options.repeat))
     live = min(side("live", path)["seconds"] for _ in range(options.repeat))
     for name, totals in (("libipt", libipt), ("ptagent", json.loads(output)["totals"])):
@@ -83,6 +89,7 @@ def main():
     parser.add_argument("--programs", nargs="+", choices=PROGRAMS, default=list(PROGRAMS))
     parser.add_argument("--timing", nargs="+", choices=("mtc", "cyc"), default=["mtc", "cyc"])
     parser.add_argument("--profile", default="sapphire-rapids", help="the model's CPU")
+    parser.add_argument("--filter", type=Path, metavar="FILE", help="trace only this file's code")
     parser.add_argument("--size", default="128M", help="of each trace (128M)")
     parser.add_argument("--check-size", default="2M", help="of those compared call by call (2M)")
     parser.add_argument("--repeat", type=int, default=2, help="runs, of which the best counts (2)")
@@ -105,7 +112,8 @@ def main():
     ratios["all"] = sum(ratios.values(), [])
     for timing, values in ratios.items():
         print(f"{timing}: geometric mean {geometric_mean(values):.1f}, lowest {min(values):.1f}")
-    print(f"Counts are the true ones, and calls are identical on the first {options.check_size}.")
+    whose = "libipt's" if options.filter else "the true ones"
+    print(f"Counts are {whose}, and calls are identical on the first {options.check_size}.")
 
 
 if __name__ == "__main__":
