@@ -1,5 +1,6 @@
 """The product as it is installed, with the checkout and the build tree out of sight."""
 
+import os
 import re
 import shutil
 from pathlib import Path
@@ -63,7 +64,8 @@ def build_package_from_git(folder):
     clone = folder / "clone"
     run(tool("git"), "clone", "--depth=1", f"file://{ROOT}", clone)
     run("cmake", "-B", "build", "-DCMAKE_INSTALL_PREFIX=/usr", cwd=clone)
-    run("cmake", "--build", "build", "--target", "package", cwd=clone, timeout=20 * PATIENCE)
+    build = ["cmake", "--build", "build", "--target", "package", "-j", len(os.sched_getaffinity(0))]
+    run(*build, cwd=clone, timeout=20 * PATIENCE)
     (package,) = clone.glob("build/ptagent_*.deb")
     package = package.rename(folder / package.name)
     shutil.rmtree(clone)
