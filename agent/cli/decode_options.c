@@ -311,10 +311,13 @@ static int read_flags(struct parser *parser, int argc, char **argv)
     for (int found, result = 0;;) {
         if (result < 0 || (found = getopt_long(argc, argv, ":ho:j:", known, NULL)) == -1)
             return result;
+        /* In a cluster such as -xy, optind has not yet moved on. */
+        bool is_letter = found == '?' && optopt > 0 && optopt < FIRST_FLAG;
+        char letter[] = { '-', (char)optopt, '\0' };
         if (found == '?' || found == ':')
             return pta_fail(parser->error, EINVAL, "`ptagent decode --help` lists the options",
                             found == ':' ? "%s needs a value" : "unknown option '%s'",
-                            argv[optind - 1]);
+                            is_letter ? letter : argv[optind - 1]);
         if (found < FIRST_FLAG)
             found = FIRST_FLAG + (found == 'h' ? HELP : found == 'o' ? OUTPUT : JOBS);
         result = read_flag(parser, found - FIRST_FLAG, optarg);

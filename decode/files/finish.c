@@ -95,8 +95,10 @@ static void settle_clock(struct pta_builder *builder)
     uint64_t given_hz = builder->options->config.tsc_hz;
     recording->has_tsc_rate = builder->time.mult || builder->lanes.count;
     /* Samples alone need no TSC: perf's nanoseconds stand in for it. */
-    if (!recording->has_tsc_rate)
+    if (!recording->has_tsc_rate) {
         pta_builder_set_time(builder, 0, 1, 0);
+        given_hz = 0;
+    }
     if (given_hz || !builder->time.mult) {
         timebase->tsc_hz = given_hz ? given_hz : config->nominal_ratio * BUS_HZ;
         timebase->conversion = timebase->tsc_hz ? PTA_CONVERSION_NOMINAL : PTA_CONVERSION_NONE;

@@ -90,6 +90,10 @@ static int as_regular_file(int fd, const char *name, const char *spool_folder,
     fstat(fd, &status);
     if (S_ISREG(status.st_mode))
         return fd;
+    if (S_ISDIR(status.st_mode)) {
+        close(fd);
+        return pta_fail(error, EISDIR, "name a file in it", "%s is a folder", name);
+    }
     /* A device may never end. */
     int copy = S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode)
                    ? spool(fd, name, spool_folder, error)

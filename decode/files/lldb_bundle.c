@@ -247,6 +247,7 @@ int pta_read_lldb_bundle(struct pta_builder *builder, const struct pta_input *in
     if (!root)
         return pta_fail(error, EBADMSG, SCHEMA_REMEDY, "%s is not valid JSON: line %d: %s",
                         input->name, problem.line, problem.text);
+    builder->recording->code_remedy = "unless the trace is damaged, add that file to the bundle";
     struct bundle bundle = { builder, input->name, error, 0 };
     read_description(&bundle, root);
     json_decref(root);

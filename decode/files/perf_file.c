@@ -193,10 +193,15 @@ int pta_read_perf_file(struct pta_builder *builder, const struct pta_input *inpu
     struct pta_unpacker unpacker = { .folder = builder->options->spool_folder };
     struct pta_perf_stream stream = { builder, input, .cpu = PTA_PERF_NO_CPU,
                                       .unpacker = &unpacker };
+    builder->recording->code_remedy = "the trace is damaged, or perf missed a mapping: record "
+                                      "again with a larger ring (perf record -m)";
     /* This fails only before it has read any record. */
     int result = read_sections(&stream, error);
     if (result == 0)
         result = read_unpacked(&stream, error);
+    if (result == 0 && stream.is_split)
+        result = pta_fail(error, ENOTSUP, "record without --threads",
+                          "%s has its samples in several files, which are not read", input->name);
     if (result == 0)
         result = configure_trace(&stream, error);
     if (result == 0) {

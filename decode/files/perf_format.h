@@ -27,6 +27,7 @@ enum pta_perf_feature {
     PTA_FEATURE_ARCH = 6,
     PTA_FEATURE_CPUID = 9,
     PTA_FEATURE_AUXTRACE = 18,
+    PTA_FEATURE_DIR_FORMAT = 24,
     PTA_FEATURE_CLOCK_DATA = 29,
 };
 

@@ -95,6 +95,8 @@ void pta_perf_stream_feature(struct pta_perf_stream *stream, uint64_t feature,
         read_build_ids(builder, body);
     } else if (feature == PTA_FEATURE_CPUID) {
         read_cpu(&builder->recording->config, body);
+    } else if (feature == PTA_FEATURE_DIR_FORMAT) {
+        stream->is_split = pta_reader_u64(&body) > 0; /* version 0 is a single file */
     } else if (feature == PTA_FEATURE_CLOCK_DATA) {
         struct pta_perf_clock_data clock;
         pta_reader_copy(&body, &clock, sizeof clock);

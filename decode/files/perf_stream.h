@@ -16,6 +16,7 @@ struct pta_perf_stream {
     struct pta_map event_index;              /* by id */
     struct pta_perf_pt_info pt;              /* its type is 0 until it is read */
     struct pta_unpacker *unpacker;           /* NULL where compressed records have no place */
+    bool is_split;                           /* its samples are in files beside it */
 };
 
 /* `ids` holds the 64-bit ids of the event's descriptors. */

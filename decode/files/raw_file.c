@@ -111,6 +111,8 @@ int pta_read_raw_trace(struct pta_builder *builder, const struct pta_input *inpu
     if (!options->elves.count && !options->sidebands.count)
         return pta_fail(error, EINVAL, "for raw Intel PT, name its code with --elf or --sideband",
                         "%s is neither a perf.data nor an LLDB trace bundle", input->name);
+    builder->recording->code_remedy =
+        "unless the trace is damaged, give that file with --elf FILE:BIAS";
     pta_array_each (path, &options->sidebands) {
         struct pta_input sideband;
         int result = pta_builder_input(builder, *path, &sideband, error);

@@ -109,7 +109,8 @@ struct pta_recording {
     struct pta_tape tape;
     struct pta_pt_config config;
     struct pta_origin origin;
-    const char *symfs; /* NULL if some paths are local ones; the others then start with it */
+    const char *symfs;       /* NULL if some paths are local ones; the others then start with it */
+    const char *code_remedy; /* how the user can add a file to this kind of recording */
     bool has_switches;
     bool is_snapshot;       /* its rings were overwritten, so their copies may overlap */
     bool has_tsc_rate;      /* otherwise there are only samples, and their "TSC" counts ns */

@@ -36,10 +36,7 @@ static void note_missing_code(struct pta_stage *stage, uint64_t address, uint64_
     struct pta_error note;
     uint64_t offset;
     const char *name = pta_recording_locate(recording, position, &offset);
-    pta_fail(&note, ENOENT,
-             is_mapped
-                 ? "it is shown as gaps"
-                 : "unless the trace is damaged, add that file to the bundle or give it with --elf",
+    pta_fail(&note, ENOENT, is_mapped ? "it is shown as gaps" : recording->code_remedy,
              "%s, offset %" PRIu64 ": the trace leads to %#" PRIx64 ", %s", name, offset, address,
              is_mapped ? "in generated code whose bytes were not recorded"
                        : "where no known file is mapped");

@@ -21,7 +21,7 @@ struct job {
     struct pta_frame *frames;
     size_t count, capacity;
     const char *name;
-    bool found;
+    bool found, is_cut;
 };
 
 /* libdw ends the process when memory is short, unless a handler without arguments leaves first. */
@@ -196,12 +196,14 @@ static void add_inlined(struct job *job, Dwarf_Die *die, Dwarf_Files *files)
     /* In C, a linkage name is an alias for the library's own use. */
     if (!name || !pta_is_mangled(name))
         name = text_of(die, DW_AT_name);
-    if (!name || job->count == job->capacity)
+    if (!name || job->is_cut)
         return;
     set_place(job, dwarf_filesrc(files, number_of(die, DW_AT_call_file), NULL, NULL),
               number_of(die, DW_AT_call_line));
-    job->frames[job->count++] =
-        (struct pta_frame){ .function = pta_module_function(job->module, name), .inlined = 1 };
+    job->is_cut = job->count == job->capacity;
+    if (!job->is_cut)
+        job->frames[job->count++] =
+            (struct pta_frame){ .function = pta_module_function(job->module, name), .inlined = 1 };
 }
 
 static void descend(struct job *job, Dwarf_Die *function, Dwarf_Files *files)
@@ -239,7 +241,7 @@ static void find_frames(struct job *job)
     if (range && dwarf_offdie(job->dwarf->libdw, range->item, &function))
         descend(job, &function, files);
     Dwarf_Line *line = unit->has_lines ? dwarf_getsrc_die(&unit_die, job->address) : NULL;
-    if (line && !dwarf_lineno(line, &number))
+    if (line && !job->is_cut && !dwarf_lineno(line, &number))
         set_place(job, dwarf_linesrc(line, NULL, NULL), (uint64_t)number);
 }
 

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import struct
 
 import perf_files as pf
 import pytest
@@ -149,6 +150,8 @@ def test_perfs_own_stack_samples_become_a_profile(tmp_path, graph, form):
     assert decoded.totals["cpu_ns"] == samples * 2_000_000
     assert decoded.rows["main"]["cpu_total_ns"] > decoded.totals["cpu_ns"] / 2
     assert decoded.rows["leaf"]["calls"] is None
+    if decoded.json["clock"]["tsc_hz"] == 10**9:  # perf's nanoseconds stand in for the TSC
+        assert decode(path, "--tsc-hz", "3000M").output == decoded.output
     assert b"main;serve;work;descend;descend" in decode(path, "--format", "folded").output
 
 
@@ -188,6 +191,7 @@ def test_the_memory_setting_makes_room_for_large_dwarf(tmp_path, compression):
         (["a", "--time-mult", "5"], "belong together"),
         (["a", "--limit"], "needs a value"),
         (["a", "--colour"], "unknown option '--colour'"),
+        (["a", "-xy"], "unknown option '-x'"),
     ],
 )
 def test_a_wrong_command_line_is_explained(arguments, message):
@@ -204,6 +208,7 @@ def test_a_wrong_command_line_is_explained(arguments, message):
         (pf.PerfFile().as_pipe(), "neither an Intel PT trace nor samples"),
         (pf.PerfFile().as_pipe() + pf.record(pf.COMPRESSED, bytes(8)), "can't be unpacked"),
         (pf.PerfFile(sample_type=pf.SAMPLE_TYPE | 1 << 20).as_pipe(), "without --aux-sample"),
+        (pf.PerfFile().as_pipe() + pf.record(80, struct.pack("<QQ", 24, 1)), "without --threads"),
         (b'{"type":\n oops}', "line 2"),
         (b'{"type": "intel-pt"}', '"cpuInfo" must be an object'),
     ],
@@ -217,6 +222,23 @@ def test_an_unusable_file_is_explained(tmp_path, content, message):
 def test_a_json_file_that_starts_oddly_is_still_taken_for_a_bundle(tmp_path):
     (tmp_path / "trace.json").write_text("// saved by hand\n{}")
     assert "not valid JSON: line 1" in refusal(tmp_path)
+
+
+def test_a_folder_without_a_recording_is_called_a_folder(tmp_path):
+    assert "is a folder" in refusal(tmp_path)
+
+
+def test_the_remedy_for_unknown_code_suits_the_kind_of_recording(tmp_path):
+    (tmp_path / "trace.json").write_text(json.dumps(bundle(tmp_path, systemPath="/gone")))
+    file = pf.PerfFile()
+    file.add_trace((tmp_path / "7.trace").read_bytes(), 7)
+    (tmp_path / "perf.data").write_bytes(file.as_file())
+    for arguments, remedy in [
+        (["trace.json"], "to the bundle"),
+        (["7.trace", "--elf", RECORDED], "--elf FILE:BIAS"),
+        (["perf.data"], "perf record -m"),
+    ]:
+        assert re.search(f"no known file.*{remedy}", decode(*arguments, cwd=tmp_path).messages)
 
 
 def test_a_device_is_not_read_forever():

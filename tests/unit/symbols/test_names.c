@@ -234,6 +234,29 @@ static void inlined_frames_have_names_and_lines(void **state)
     check_inlined_frames(shop, "lto.so");
 }
 
+static void last_frame_that_fits_keeps_its_own_line(void **state)
+{
+    struct workshop *shop = *state;
+    uint32_t frames[64];
+
+    /* fN is on line N. */
+    workshop_write(shop, "deep.c", "w",
+                   "#define INLINE static inline __attribute__((always_inline))\n"
+                   "INLINE void f2(void) { __asm__ volatile(\".globl spot\\nspot: nop\"); }\n");
+    for (int i = 3; i < 40; i++) {
+        char line[64];
+        snprintf(line, sizeof line, "INLINE void f%d(void) { f%d(); }\n", i, i - 1);
+        workshop_write(shop, "deep.c", "a", line);
+    }
+    workshop_write(shop, "deep.c", "a", "void f40(void) { f39(); }\n");
+    workshop_build(shop, "a.so", "-g deep.c", "");
+    workshop_map(shop, "a.so");
+    size_t count = pta_space_frames(shop->space, workshop_address(shop, "spot"), 0, frames, 64);
+    assert_in_range(count, 32, 39);
+    for (size_t i = 0; i < count; i++)
+        assert_int_equal(pta_catalog_frame(&shop->catalog, frames[i])->line, 40 - i);
+}
+
 static void clangs_dwarf_needs_no_address_index(void **state)
 {
     struct workshop *shop = *state;
@@ -280,6 +303,7 @@ int main(void)
         workshop_test(resolver_is_recognised_in_a_stripped_loader),
         workshop_test(vdso_is_read_only_for_the_same_build),
         workshop_test(inlined_frames_have_names_and_lines),
+        workshop_test(last_frame_that_fits_keeps_its_own_line),
         workshop_test(clangs_dwarf_needs_no_address_index),
         workshop_test(dwarf_shared_by_dwz_is_followed),
         workshop_test(dwarf_over_the_limit_is_left_unread),
