@@ -349,6 +349,7 @@ struct pta_verdict pta_judge_thread(struct pta_judge *judge, const struct pta_ho
         verdict.objection = object_to_place(judge, hold, &code, kind);
     if (!verdict.objection && !complete && !is_program(area_at(judge, frames[count - 1]).owner))
         verdict.objection = "in a libc whose file can't be read";
-    verdict.is_passing = verdict.way_out && verdict.objection != in_handler;
+    verdict.is_passing =
+        verdict.way_out && verdict.objection != in_handler && verdict.objection != on_small_stack;
     return verdict;
 }

@@ -10,6 +10,7 @@
 #include "agent/attach/cargo.h"
 #include "agent/attach/search.h"
 #include "agent/capture/sysfs.h"
+#include "agent/family/process.h"
 
 enum {
     YAMA_OPEN,
@@ -42,7 +43,10 @@ int pta_check_permission(const struct pta_task *task, struct pta_error *error)
     int fd = open(pta_proc_path(task->tid, "mem").text, O_RDWR | O_CLOEXEC);
     if (fd >= 0)
         return close(fd);
-    if (errno != EACCES && errno != EPERM)
+    /* The files of a process that has let go of its memory belong to root. */
+    struct pta_process_facts facts;
+    if ((errno != EACCES && errno != EPERM) || !pta_process_facts(task->tid, &facts) ||
+        facts.is_ending)
         return pta_fail(error, ESRCH, "give the ID of a running program",
                         "process %d has ended or is a kernel thread", task->pid);
     struct pta_task self = { 0 };

@@ -1,6 +1,7 @@
 #include "agent/cli/attach.h"
 
 #include <errno.h>
+#include <jansson.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -8,6 +9,7 @@
 #include "agent/cli/commands.h"
 #include "agent/cli/discover.h"
 #include "agent/cli/launch.h"
+#include "agent/cli/preflight.h"
 #include "agent/cli/target.h"
 #include "decode/base/now.h"
 #include "decode/base/units.h"
@@ -159,6 +161,26 @@ static bool attach_descendants(struct job *job, const struct pta_task *root,
     return is_any_new;
 }
 
+/* The user can't look at /status, since the agent is about to be detached. */
+static int explain_ill_health(const struct pta_client *client, struct pta_error *error)
+{
+    struct pta_buffer body = { 0 };
+    json_t *status =
+        pta_client_request(client, "GET", "/status", &body, &(struct pta_error){ 0 }) == 0
+            ? json_loadb(body.bytes, body.size, 0, NULL)
+            : NULL;
+    json_t *reasons = json_object_get(status, "reasons");
+    json_t *last = json_array_get(reasons, json_array_size(reasons) - 1);
+    const char *source, *cause;
+    if (json_unpack(status, "{s:s}", "source", &source) == 0 && strcmp(source, "none") == 0 &&
+        json_unpack(last, "{s:s}", "cause", &cause) == 0)
+        pta_fail(error, EPROTO, json_string_value(json_object_get(last, "remedy")),
+                 "the agent can't record: %s", cause);
+    json_decref(status);
+    pta_buffer_free(&body);
+    return -EPROTO;
+}
+
 /* The agent has started by now, but may not have joined its family yet. */
 static int await_answer(pid_t pid, struct pta_client *client, struct pta_error *error)
 {
@@ -168,7 +190,7 @@ static int await_answer(pid_t pid, struct pta_client *client, struct pta_error *
     do {
         if ((result = pta_find_agent(pid, client, error)) == 0 &&
             pta_client_request(client, "GET", "/healthz", &body, error) < 0)
-            result = error->code == EPROTO ? -EPROTO : -EAGAIN;
+            result = error->code == EPROTO ? explain_ill_health(client, error) : -EAGAIN;
     } while (result == -EAGAIN && pta_now_ns() < deadline && usleep(POLL_US) == 0);
     pta_buffer_free(&body);
     return result;
@@ -297,7 +319,8 @@ static int complete_job(struct job *job, const char *pid, const char *duration,
     job->options.output_is_optional = duration;
     if (duration && !pta_format_of_path(settings->output, NULL))
         settings->output[0] = '\0';
-    return pta_recording_check(&job->recording, error);
+    int result = pta_recording_check(&job->recording, error);
+    return result < 0 ? result : pta_preflight_format(settings, error);
 }
 
 int pta_command_attach(int argc, char **argv)

@@ -16,6 +16,8 @@
 /* A busy thread makes millions of calls a second; past this, the longest are kept. */
 #define CALL_LIMIT 1000000
 
+static const char record_sooner[] = "give a shorter --duration, or use `ptagent run -o FILE`";
+
 static sigset_t ending_signals(void)
 {
     sigset_t signals;
@@ -104,7 +106,7 @@ static int explain_early_end(const char *path, pid_t pid, time_t start, struct p
 {
     struct stat file;
     if (path[0] && (stat(path, &file) != 0 || file.st_mtime < start))
-        return pta_fail(error, ESRCH, "give a shorter --duration, or use `ptagent run -o FILE`",
+        return pta_fail(error, ESRCH, record_sooner,
                         "process %d ended before the recording was saved", pid);
     fprintf(stderr, "ptagent: process %d ended early\n", pid);
     return 0;
@@ -138,6 +140,11 @@ int pta_record(const struct pta_recording *recording, const struct pta_client *a
     if (has_lasted && recording->path[0])
         result = fetch(recording, agent, recording->is_agent_new ? 0 : pta_now_ns() - start_ns,
                        &body, error);
+    if (result < 0 &&
+        pta_find_agent(pid, &(struct pta_client){ 0 }, &(struct pta_error){ 0 }) == -ENOENT)
+        result = pta_fail(
+            error, ENOENT, record_sooner,
+            "process %d ran another program, or was detached, before the recording was saved", pid);
     struct pta_error detach_error;
     int detached = detach_all(recording, &detach_error);
     if (!has_lasted)

@@ -49,12 +49,16 @@ static int try_event(uint32_t type, uint64_t config, const char *what, struct pt
     return fd < 0 ? fd : close(fd);
 }
 
+static bool is_made_from_pt(const struct pta_format *output)
+{
+    return output && output->needs & (PTA_NEEDS_RECORDING | PTA_NEEDS_INSTRUCTIONS);
+}
+
 /* With `auto`, a machine without Intel PT has no use for its settings, and is no reason to stop. */
 static int check_source(const struct pta_settings *settings, const struct pta_format *output,
                         struct pta_error *error)
 {
-    bool needs_pt = settings->source == PTA_SOURCE_INTEL_PT ||
-                    (output && output->needs & (PTA_NEEDS_RECORDING | PTA_NEEDS_INSTRUCTIONS));
+    bool needs_pt = settings->source == PTA_SOURCE_INTEL_PT || is_made_from_pt(output);
     if (settings->source > PTA_SOURCE_INTEL_PT && needs_pt)
         return pta_fail(error, EINVAL, "choose another ending, or PTAGENT_SOURCE=intel_pt",
                         "the %s format needs Intel PT", output->name);
@@ -70,6 +74,12 @@ static int check_source(const struct pta_settings *settings, const struct pta_fo
     result = pta_pt_pmu_configure(&pmu, &settings->trace, &setup, error);
     return result < 0 || !needs_pt ? result
                                    : try_event(setup.type, setup.config, "Intel PT", error);
+}
+
+int pta_preflight_format(const struct pta_settings *settings, struct pta_error *error)
+{
+    const struct pta_format *output = pta_format_of_path(settings->output, NULL);
+    return is_made_from_pt(output) ? check_source(settings, output, error) : 0;
 }
 
 int pta_preflight(const struct pta_settings *settings, struct pta_error *error)

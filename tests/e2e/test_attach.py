@@ -169,6 +169,21 @@ def test_agent_that_cannot_start_says_why_here_and_not_in_the_target(launch):
     assert target.process.stderr.read() == ""
 
 
+def test_agent_that_has_no_source_says_why_before_it_leaves(launch):
+    target = launch("seccomp", "deny-perf")
+    result = ptagent("attach", target.pid, "--listen", "127.0.0.1:0", "--source", "perf", "--trust-seccomp")
+    assert result.returncode == 1 and "can't record" in result.stderr and "perf" in result.stderr
+    wait_for(lambda: target.threads() == 1, "the agent's threads to end")
+
+
+def test_recording_that_loses_its_agent_says_so(launch, tmp_path):
+    target = launch("read")
+    with recording(target, "-o", tmp_path / "trace") as command:
+        target.detach()
+        command.terminate()
+        assert command.wait(PATIENCE) == 1 and "or was detached" in command.stderr.read()
+
+
 def test_redis_under_load_fails_no_request(launch, tmp_path):
     port = free_port()
     server = [tool("redis-server"), "--port", port, "--bind", "127.0.0.1", "--save", ""]

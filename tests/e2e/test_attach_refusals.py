@@ -31,6 +31,7 @@ def needs_readable_filters():
     "words",
     [[], ["nginx"], ["0"], ["12", "13"], ["12x"], ["99999999999"]]
     + [["1", "--duration", "soon"], ["1", "--rate", "fast"], ["1", "--nothing"]]
+    + [["1", "--duration", "1s", "--source", "timer", "-o", "/tmp/perf.data"]]
     + [["1", "--duration", "1s", "-o", path] for path in ("/no/such/folder/trace.json", "/tmp")],
 )
 def test_wrong_usage(words):
