@@ -137,16 +137,20 @@ static void index_units(struct job *job)
 
 typedef void die_visitor(void *context, Dwarf_Die *die, int tag);
 
-static void visit_tree(Dwarf_Die *parent, die_visitor *visit, void *context, unsigned depth)
+/* Returns the offset of the last DIE visited. In a damaged file a sibling may lie among the
+ * children, and following both would take exponential time. */
+static Dwarf_Off visit_tree(Dwarf_Die *parent, die_visitor *visit, void *context, unsigned depth)
 {
+    Dwarf_Off reached = dwarf_dieoffset(parent);
     Dwarf_Die die;
-    for (int end = depth < MAX_DEPTH ? dwarf_child(parent, &die) : 1; !end;
-         end = dwarf_siblingof(&die, &die)) {
+    for (int end = depth < MAX_DEPTH ? dwarf_child(parent, &die) : 1;
+         !end && dwarf_dieoffset(&die) > reached; end = dwarf_siblingof(&die, &die)) {
         int tag = dwarf_tag(&die);
         visit(context, &die, tag);
-        if (tag != DW_TAG_inlined_subroutine)
-            visit_tree(&die, visit, context, depth + 1);
+        reached = tag == DW_TAG_inlined_subroutine ? dwarf_dieoffset(&die)
+                                                   : visit_tree(&die, visit, context, depth + 1);
     }
+    return reached;
 }
 
 static void index_function(void *ranges, Dwarf_Die *die, int tag)

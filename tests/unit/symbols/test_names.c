@@ -257,6 +257,28 @@ static void last_frame_that_fits_keeps_its_own_line(void **state)
         assert_int_equal(pta_catalog_frame(&shop->catalog, frames[i])->line, 40 - i);
 }
 
+static void sibling_among_the_children_is_no_endless_walk(void **state)
+{
+    /* A unit for `spot`, in which each DIE names its first child as its sibling. */
+    static const char source[] =
+        ".text; .globl spot; spot: .Lcode: ret\n"
+        ".section .debug_abbrev\n"
+        ".byte 1, 0x11, 1, 0x11, 0x01, 0x12, 0x0b, 0, 0, 2, 0x0b, 1, 0x01, 0x13, 0, 0, 0\n"
+        ".section .debug_info\n"
+        ".Lunit: .long .Lend - .Lunit - 4; .short 4; .long 0; .byte 8\n"
+        ".byte 1; .quad .Lcode; .byte 1\n"
+        ".rept 60; .byte 2; .long . + 4 - .Lunit; .endr\n"
+        ".zero 61; .Lend:\n"
+        ".section .note.GNU-stack\n";
+    struct workshop *shop = *state;
+    uint32_t frames[8];
+
+    workshop_build(shop, "a.so", "-x assembler", source);
+    workshop_map(shop, "a.so");
+    assert_int_equal(pta_space_frames(shop->space, workshop_address(shop, "spot"), 0, frames, 8),
+                     1);
+}
+
 static void clangs_dwarf_needs_no_address_index(void **state)
 {
     struct workshop *shop = *state;
@@ -304,6 +326,7 @@ int main(void)
         workshop_test(vdso_is_read_only_for_the_same_build),
         workshop_test(inlined_frames_have_names_and_lines),
         workshop_test(last_frame_that_fits_keeps_its_own_line),
+        workshop_test(sibling_among_the_children_is_no_endless_walk),
         workshop_test(clangs_dwarf_needs_no_address_index),
         workshop_test(dwarf_shared_by_dwz_is_followed),
         workshop_test(dwarf_over_the_limit_is_left_unread),
