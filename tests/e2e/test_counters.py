@@ -149,7 +149,7 @@ def test_totals_and_settings_survive_a_pause(counted):
     counters = checked_counters(host)
     assert 600 <= counters["page-faults:u"] <= counters["page-faults"]
     series = 'ptagent_events_total{event="page-faults:u"}'
-    wait_for(lambda: host.metrics()[series] >= 600, "the metric")
+    wait_for(lambda: host.metrics().get(series, 0) >= 600, "the metric")
     assert host.metrics()[series] < 700
 
 
@@ -187,7 +187,7 @@ def test_metrics_are_valid_and_carry_no_thread(counted):
     order(host, "spin 100", "nap 100")
     totals = process(host)["counters"]
     series = 'ptagent_clock_seconds_total{clock="task-clock"}'
-    wait_for(lambda: host.metrics()[series] >= 0.98e-9 * totals["task-clock"], "the clock")
+    wait_for(lambda: host.metrics().get(series, 0) >= 0.98e-9 * totals["task-clock"], "the clock")
     assert host.metrics()[series] <= 1.02e-9 * process(host)["counters"]["task-clock"]
     wait_for(lambda: host.metrics()['ptagent_events_total{event="context-switches"}'] >= 100, "naps")
     text = host.get("/metrics")
