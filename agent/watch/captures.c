@@ -69,6 +69,11 @@ static bool add_marks(struct pta_kept_capture *capture, const struct pta_item *i
         *(waits[i].preempted ? &capture->preempted_ns : &capture->blocked_ns) +=
             pta_ticks_to_ns(timebase, mark->end_tsc - mark->tsc);
     }
+    /* Not every wait is listed. */
+    capture->blocked_ns =
+        pta_max(capture->blocked_ns, pta_ticks_to_ns(timebase, trigger->off_cpu.blocked));
+    capture->preempted_ns =
+        pta_max(capture->preempted_ns, pta_ticks_to_ns(timebase, trigger->off_cpu.preempted));
     return true;
 }
 
@@ -110,21 +115,40 @@ static uint32_t innermost_function(const struct pta_catalog *catalog,
     return pta_catalog_frame(catalog, sample->frames[sample->depth - 1])->function;
 }
 
-/* The innermost function of the most samples; of waits, if the call mostly waited. */
-static uint32_t culprit_of(const struct pta_store *store, const struct pta_kept_capture *capture)
+/* Samples come much faster early in a call, so each stands for the running time since the one
+ * before. In a call that mostly waited, it stands for the wait that it lies in. */
+static uint64_t weight_of(const struct pta_kept_capture *capture,
+                          const struct pta_logged_sample *sample, uint64_t before_tsc,
+                          const struct pta_timebase *timebase)
+{
+    uint64_t tsc = sample->tsc, ran = pta_since(tsc, before_tsc), waited = 0;
+    pta_array_each (mark, &capture->excerpt.marks) {
+        if (mark->kind != PTA_EVENT_OFF_CPU)
+            continue;
+        ran =
+            pta_since(ran, pta_since(pta_min(mark->end_tsc, tsc), pta_max(mark->tsc, before_tsc)));
+        waited += tsc > mark->tsc && tsc < mark->end_tsc ? mark->end_tsc - mark->tsc : 0;
+    }
+    if (capture->blocked_ns * 2 > capture->trigger.duration_ns && has_duration(&capture->trigger))
+        return 1 + waited;
+    /* The time since may hold waits that aren't listed. */
+    uint64_t most_ns = sample->cpu_ns ? sample->cpu_ns : PTA_LONGEST_EVIDENCE_PERIOD_NS;
+    return 1 + (waited ? 0 : pta_min(ran, pta_ns_to_ticks(timebase, most_ns)));
+}
+
+/* The innermost function that the samples give the most time. */
+static uint32_t culprit_of(const struct pta_store *store, const struct pta_kept_capture *capture,
+                           const struct pta_timebase *timebase)
 {
     struct pta_map votes = { 0 };
-    uint64_t most = 0;
+    uint64_t most = 0, before_tsc = capture->from_tsc;
     uint32_t culprit = 0;
     pta_array_each (entry, &capture->excerpt.samples) {
         const struct pta_logged_sample *sample = *entry;
         uint32_t function = innermost_function(&store->catalog, sample);
-        uint64_t count = pta_map_get(&votes, function) + 1;
-        pta_array_each (mark, &capture->excerpt.marks)
-            if (mark->kind == PTA_EVENT_OFF_CPU && sample->tsc > mark->tsc &&
-                sample->tsc < mark->end_tsc &&
-                capture->blocked_ns * 2 > capture->trigger.duration_ns)
-                count += mark->end_tsc - mark->tsc;
+        uint64_t count =
+            pta_map_get(&votes, function) + weight_of(capture, sample, before_tsc, timebase);
+        before_tsc = sample->tsc;
         pta_map_put(&votes, function, count);
         if (count > most) {
             most = count;
@@ -206,7 +230,7 @@ uint64_t pta_captures_add(struct pta_captures *captures, struct pta_store *store
     }
     capture.id = id_base + ++captures->last_number;
     capture.traced_share = traced_share_of(store, &capture);
-    capture.culprit = culprit_of(store, &capture);
+    capture.culprit = culprit_of(store, &capture, timebase);
     captures->all.items[captures->all.count++] = capture;
     fit(captures, store);
     return capture.id;

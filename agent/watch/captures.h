@@ -14,7 +14,7 @@ struct pta_kept_capture {
     struct pta_excerpt excerpt;
     uint64_t blocked_ns, preempted_ns;
     double traced_share; /* of the span, by Intel PT */
-    uint32_t culprit;    /* the function that most of its samples were in */
+    uint32_t culprit;    /* the function that its samples give the most time */
 };
 
 /* Zero is empty. */

@@ -9,6 +9,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#define PTA_MAX_OPEN_CALLS 32
+
 /* `sp` is where the call's return address lies. */
 struct pta_hit {
     uint64_t sp, tsc;
@@ -16,7 +18,7 @@ struct pta_hit {
 
 struct pta_matcher {
     bool loops_to_entry;
-    struct pta_hit open[32]; /* outermost first */
+    struct pta_hit open[PTA_MAX_OPEN_CALLS]; /* outermost first */
     size_t depth;
     uint64_t armed_tsc;    /* 0 while disarmed */
     uint64_t outermost_sp; /* of the hits since then */

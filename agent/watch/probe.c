@@ -136,6 +136,8 @@ static void on_entry(struct pta_capture *capture, struct pta_lookout *lookout, s
     uint64_t tsc = snapshot->tsc, return_address = 0;
     if (!pta_matcher_enter(&probe->matcher, (struct pta_hit){ snapshot->registers[PTA_RSP], tsc }))
         return;
+    if (probe->matcher.open[probe->matcher.depth - 1].tsc == tsc) /* not nested too deeply */
+        probe->off_cpu_before[probe->matcher.depth - 1] = lookout->off_cpu;
     probe->entries++;
     lookout->thread->running = true;
     probe->crowded_entries += pta_ticks_to_ns(&capture->clock.timebase, tsc - probe->entry_tsc) <
@@ -165,12 +167,21 @@ static uint64_t estimate_start(const struct pta_lookout *lookout, struct pta_mat
 {
     for (size_t i = 0; i < pta_min(lookout->wait_count, PTA_COUNT(lookout->waits)); i++) {
         const struct pta_off_cpu *wait = &lookout->waits[i];
-        if (wait->from_tsc > call->earliest_tsc && wait->from_tsc < call->start_tsc &&
-            wait->to_tsc > call->start_tsc)
+        if (!wait->began_unseen && wait->from_tsc > call->earliest_tsc &&
+            wait->from_tsc < call->start_tsc && wait->to_tsc > call->start_tsc)
             return call->start_tsc = wait->from_tsc;
     }
     return call->earliest_tsc ? call->earliest_tsc + (call->start_tsc - call->earliest_tsc) / 2
                               : call->start_tsc;
+}
+
+/* Of the timed call that the matcher has just closed. */
+static struct pta_off_cpu_ticks off_cpu_of(const struct pta_lookout *lookout,
+                                           const struct pta_probe *probe)
+{
+    const struct pta_off_cpu_ticks *before = &probe->off_cpu_before[probe->matcher.depth];
+    return (struct pta_off_cpu_ticks){ lookout->off_cpu.blocked - before->blocked,
+                                       lookout->off_cpu.preempted - before->preempted };
 }
 
 static void on_exit_hit(struct pta_capture *capture, struct pta_lookout *lookout, size_t index,
@@ -215,6 +226,8 @@ static void on_exit_hit(struct pta_capture *capture, struct pta_lookout *lookout
         .unproven_return =
             is_doubtful || (has_returned && !is_timed) ? snapshot->registers[PTA_RIP] : 0,
         .proof_tsc = is_doubtful ? point->armed_tsc : call.start_tsc,
+        .off_cpu = is_timed ? off_cpu_of(lookout, &lookout->probes[index])
+                            : (struct pta_off_cpu_ticks){ 0 },
     };
     trap->slow += !trigger.unproven_return;
     trap->rate_limited += !pta_evidence_hand_over(capture, lookout->thread, &trigger);

@@ -14,6 +14,10 @@ enum pta_trigger_kind {
     PTA_TRIGGER_REQUEST, /* the program asked for one */
 };
 
+struct pta_off_cpu_ticks {
+    uint64_t blocked, preempted;
+};
+
 struct pta_trigger {
     enum pta_trigger_kind kind;
     uint32_t watch, function; /* of a call; the function is the catalog's */
@@ -24,6 +28,7 @@ struct pta_trigger {
     uint64_t unproven_return; /* an address that only its samples can show it returned to; or 0 */
     uint64_t proof_tsc;       /* those samples must be later than this */
     bool knows_waits;
+    struct pta_off_cpu_ticks off_cpu; /* all of it, if the start was seen; else 0 */
     char label[PTA_LABEL_SIZE];
 };
 

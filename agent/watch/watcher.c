@@ -95,8 +95,11 @@ static void drain(struct pta_capture *capture, struct pta_lookout *lookout)
 static void close_lookout(struct pta_capture *capture, struct pta_lookout *lookout)
 {
     struct pta_watcher *watcher = &capture->watcher;
-    for (size_t i = 0; i < PTA_MAX_TRAPS; i++)
+    for (size_t i = 0; i < PTA_MAX_TRAPS; i++) {
+        pta_matcher_disarm(&lookout->probes[i].matcher);
+        watcher->traps[i].untimed += lookout->probes[i].matcher.untimed;
         pta_probe_close(watcher, &lookout->probes[i]);
+    }
     pta_breakpoint_close(watcher, &lookout->sampler);
     pta_evidence_drop(watcher, lookout, UINT64_MAX);
     pta_capture_unlisten(capture, lookout->fd);
@@ -161,6 +164,8 @@ static int open_lookout(struct pta_capture *capture, struct pta_thread *thread,
     *lookout = (struct pta_lookout){ .thread = thread, .sampler.fd = -1 };
     *entry = thread->lookout = lookout;
     int result = open_ring(capture, lookout, error);
+    if (result == 0)
+        pta_evidence_begin(lookout);
     for (size_t i = 0; result == 0 && i < PTA_MAX_TRAPS; i++)
         if (watcher->traps[i].watch)
             result = pta_probe_open(capture, lookout, i, error);

@@ -15,6 +15,7 @@
 
 #define PTA_MAX_TRAPS (PTA_BREAKPOINTS / 2)
 #define PTA_SHORTEST_POLL_NS UINT64_C(3000000)
+#define PTA_LONGEST_EVIDENCE_PERIOD_NS UINT64_C(5000000)
 /* In an epoll event's data, beside the thread's ID. */
 #define PTA_WATCH_EVENT (UINT64_C(4) << 32)
 
@@ -47,6 +48,7 @@ struct pta_probe {
     struct pta_breakpoint points[PTA_BREAKPOINTS]; /* the entry, then the exits */
     unsigned point_count;                          /* 0 if it isn't watched here */
     struct pta_matcher matcher;
+    struct pta_off_cpu_ticks off_cpu_before[PTA_MAX_OPEN_CALLS]; /* each of the open calls */
     uint64_t unknown_return; /* of the innermost open call, if no breakpoint is there yet */
     bool is_paced;
     bool may_have_missed_entry; /* it has been disarmed, or its thread was found late */
@@ -59,6 +61,8 @@ struct pta_probe {
 struct pta_off_cpu {
     uint64_t from_tsc, to_tsc;
     bool preempted;
+    bool began_unseen; /* before `from_tsc` */
+    bool is_pictured;  /* its stack was read */
 };
 
 /* All that watching keeps for one thread. */
@@ -69,10 +73,12 @@ struct pta_lookout {
     bool is_muted, is_broken, had_hits;
     struct pta_probe probes[PTA_MAX_TRAPS];
 
-    struct pta_off_cpu waits[128]; /* the newest, in a circle */
-    uint64_t wait_count;
-    struct pta_off_cpu present_wait; /* from_tsc is 0 while it runs */
-    uint64_t pictured_wait_tsc;
+    /* In circles: the newest waits, and those before them that were pictured. */
+    struct pta_off_cpu waits[128], older_waits[32];
+    uint64_t wait_count, older_count;
+    struct pta_off_cpu present_wait;  /* from_tsc is 0 while it runs */
+    struct pta_off_cpu_ticks off_cpu; /* of all that have ended */
+    uint64_t pictured_tsc;
 
     /* Samples of a call that may turn out slow. */
     struct pta_breakpoint sampler;
@@ -139,6 +145,8 @@ void pta_breakpoint_close(struct pta_watcher *watcher, struct pta_breakpoint *po
 
 /* evidence.c */
 
+/* Once the ring is open: a thread that is blocked already has no record of it. */
+void pta_evidence_begin(struct pta_lookout *lookout);
 void pta_evidence_note_switch(struct pta_capture *capture, struct pta_lookout *lookout, bool out,
                               bool preempted, uint64_t tsc);
 void pta_evidence_keep(struct pta_capture *capture, struct pta_lookout *lookout,

@@ -47,14 +47,18 @@ def stacks_of(host, capture):
     return stacks_in(host.json(f"/captures/{capture['id']}"))
 
 
+def let_agent_look(host, seconds):
+    for _ in range(4):
+        host.json("/watch")
+        time.sleep(seconds / 4)
+
+
 def held_call(host, name, kind, seconds=0.18, argument=None):
     """Lets the agent look during the call. Gives what the program prints after it."""
     (tid,) = command(host, f"{name} {kind if argument is None else argument}")
     if kind == ASLEEP:
         wait_for_sleep(host.pid, tid)
-    for _ in range(4):
-        watch_of(host)
-        time.sleep(seconds / 4)
+    let_agent_look(host, seconds)
     return command(host, "go on")
 
 
@@ -129,6 +133,59 @@ def test_a_watch_needs_no_request_to_keep_up(start, public):
         return watch_of(host)["calls"] - before > 2 * grant and {"crunch", "wait_for_disk"} <= causes
 
     wait_for(keeps_up, "a run in which the agent had its turns")
+
+
+def test_a_long_wait_between_computing_and_many_naps_is_the_culprit(start, public):
+    host = start([public / "slow_calls"], watch="phases>8ms", **AMPLE).ready()
+    watch_of(host)
+
+    def mostly_waited():
+        (tid,) = command(host, "phases")
+        let_agent_look(host, 0.2)
+        command(host, "go on")
+        wait_for_sleep(host.pid, tid)
+        began = time.monotonic_ns()
+        let_agent_look(host, 0.6)
+        held = time.monotonic_ns() - began
+        command(host, "go on")
+        capture = newest_capture(host)
+        assert capture["blocked_ns"] + capture["preempted_ns"] >= (1 - CLOCK_ERROR) * held + 150 * MS
+        return capture["blocked_ns"] > 0.55 * capture["duration_ns"] and capture
+
+    capture = wait_for(mostly_waited, "a call that was mostly blocked")
+    assert "read" in capture["culprit"]
+    (thread,) = host.json(f"/captures/{capture['id']}")["threads"]
+    assert max(wait["duration_ns"] for wait in thread["off_cpu"]) > 550 * MS
+
+
+def test_the_dense_samples_of_a_calls_start_do_not_outvote_the_rest(start, public):
+    host = start([public / "slow_calls"], watch="sprint>4ms", **AMPLE).ready()
+    watch_of(host)
+    command(host, "sprint")
+    assert newest_capture(host)["culprit"] == "crunch"
+
+
+def test_threads_that_never_call_leave_room_for_a_slow_calls_stacks(start, public):
+    host = start([public / "slow_calls"], watch="handle_request>8ms", memory="8M", **AMPLE).ready()
+    watch_of(host)
+    command(host, "idlers 14")
+    wait_for(lambda: watch_of(host)["threads"] == 15, "the threads")
+    let_agent_look(host, 0.1)
+    held_call(host, "request", ASLEEP)
+    assert_shows_cause(host, newest_capture(host), ASLEEP)
+
+
+def test_a_wait_that_began_before_the_breakpoints_counts(start, public):
+    host = start([public / "slow_calls"], watch="handle_request>50ms", **AMPLE).ready()
+    watch_of(host)
+    (tid,) = command(host, f"request {ASLEEP}")
+    wait_for_sleep(host.pid, tid)
+    host.json("/watch?function=recurse&slower_than=1s", "POST")  # which sets all of them anew
+    let_agent_look(host, 0.15)
+    command(host, "go on")
+    capture = newest_capture(host)
+    assert not capture["exact"] and capture["blocked_ns"] > 100 * MS
+    assert host.json("/watch")["watches"][0]["untimed_calls"] == 1
 
 
 def assert_cost_within(host, share):

@@ -5,6 +5,9 @@
  *   even N       the same with no slow one
  *   request KIND, tick KIND, delegate KIND
  *                one slow call; prints the ns that it took at least and at most
+ *   phases       one call that computes while held, sleeps while held, and then naps 400 times
+ *   sprint       one call that computes for 25 ms in `warm_up`, and for 150 ms in `crunch`
+ *   idlers N     starts N threads that nap for ever, deep in their stacks
  *   move         takes the further commands on a new thread
  *   recurse      one call that recurses twice
  *   escape       a call left by longjmp, a sleep, and a call that returns; prints the ns of that
@@ -46,12 +49,24 @@ static long clock_ns(clockid_t clock)
     return now.tv_sec * 1000 * MILLISECOND + now.tv_nsec;
 }
 
+static long now_ns(void)
+{
+    return clock_ns(CLOCK_MONOTONIC_RAW);
+}
+
 VISIBLE void crunch(long ms)
 {
     for (long end = clock_ns(CLOCK_THREAD_CPUTIME_ID) + ms * MILLISECOND;
          clock_ns(CLOCK_THREAD_CPUTIME_ID) < end;)
         for (long i = 0, value = 1; i < 20000; i++)
             sink = value = 1000003 / (value + i + 1);
+}
+
+VISIBLE void warm_up(long ms)
+{
+    for (long end = now_ns() + ms * MILLISECOND; now_ns() < end;)
+        for (long i = 0; i < 20000; i++)
+            sink++;
 }
 
 VISIBLE void wait_for_disk(long ms)
@@ -62,11 +77,6 @@ VISIBLE void wait_for_disk(long ms)
 VISIBLE void parse(void)
 {
     sink++;
-}
-
-static long now_ns(void)
-{
-    return clock_ns(CLOCK_MONOTONIC_RAW);
 }
 
 VISIBLE void wait_for_release(void)
@@ -248,6 +258,36 @@ static void run_dispatch(long ms)
     printf("%ld", took);
 }
 
+VISIBLE void phases(void)
+{
+    hold(HELD_COMPUTING);
+    hold(HELD_ASLEEP);
+    for (int i = 0; i < 400; i++)
+        usleep(500);
+    sink++;
+}
+
+VISIBLE void sprint(void)
+{
+    warm_up(25);
+    crunch(150);
+    sink++;
+}
+
+static void *idle(void *unused)
+{
+    volatile char depth[32768];
+    for (depth[0] = 1; depth[0];)
+        usleep(10000);
+    return unused;
+}
+
+static void run_idlers(long count)
+{
+    for (pthread_t thread; count > 0 && pthread_create(&thread, NULL, idle, NULL) == 0;)
+        count--;
+}
+
 static void *end_with_a_span(void *unused)
 {
     struct ptagent_span span = ptagent_span_begin();
@@ -298,13 +338,15 @@ static void obey(const char *word, const char *argument)
     } with_number[] = { { "serve", run_serve },       { "quick", run_quick },
                         { "hot", run_hot },           { "even", run_even },
                         { "request", run_request },   { "tick", run_tick },
-                        { "delegate", run_delegate }, { "dispatch", run_dispatch } };
+                        { "delegate", run_delegate }, { "dispatch", run_dispatch },
+                        { "idlers", run_idlers } };
     static const struct {
         const char *name;
         void (*run)(void);
     } plain[] = { { "move", move_to_new_thread }, { "recurse", run_recurse },
                   { "escape", run_escape },       { "span", run_quick_span },
-                  { "spans", run_spans },         { "threadlets", run_threadlets } };
+                  { "spans", run_spans },         { "threadlets", run_threadlets },
+                  { "phases", phases },           { "sprint", sprint } };
     for (size_t i = 0; i < sizeof with_number / sizeof *with_number; i++)
         if (strcmp(word, with_number[i].name) == 0)
             with_number[i].run(strtol(argument, NULL, 10));
