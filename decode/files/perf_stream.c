@@ -116,6 +116,9 @@ static void read_pt_info(struct pta_perf_stream *stream, struct pta_reader body)
 {
     struct pta_perf_pt_info *pt = &stream->pt;
     copy_prefix(&body, pt, sizeof *pt);
+    if (pt->type == PTA_AUXTRACE_INTEL_PT && pt->filter_size)
+        stream->builder->recording->filter =
+            pta_builder_keep(stream->builder, pta_reader_text(&body));
     if (pt->type == PTA_AUXTRACE_INTEL_PT && pt->has_time_zero)
         pta_builder_set_time(stream->builder, pt->time_shift, pt->time_mult, pt->time_zero);
 }

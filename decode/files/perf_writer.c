@@ -7,6 +7,7 @@
 #include <time.h>
 
 #include "decode/base/util.h"
+#include "decode/files/perf_filter.h"
 #include "decode/files/perf_format.h"
 
 #define PMU_TYPE 8 /* any number past the kernel's fixed ones */
@@ -147,7 +148,11 @@ static void add_events(struct writing *writing, struct pta_perf_header *header)
 
 static void add_trace_info(struct writing *writing)
 {
-    const struct pta_pt_config *config = &writing->export->window->config;
+    const struct pta_perf_export *export = writing->export;
+    const struct pta_pt_config *config = &export->window->config;
+    struct pta_buffer filter = { 0 };
+    pta_perf_filter_write(config, export->mappings, export->mapping_count, &filter);
+    writing->out->failed |= filter.failed;
     struct pta_perf_pt_info info = {
         .type = PTA_AUXTRACE_INTEL_PT,
         .pmu_type = PMU_TYPE,
@@ -162,9 +167,13 @@ static void add_trace_info(struct writing *writing)
         .tsc_art_denominator = config->tsc_art_denominator,
         .cyc_bit = CONFIG_CYC,
         .nominal_ratio = config->nominal_ratio,
+        .filter_size = pta_min(filter.size, MAX_TEXT),
     };
     uint64_t start = begin_record(writing);
     pta_buffer_add(writing->out, &info, sizeof info);
+    if (filter.size && !filter.failed)
+        add_text(writing, filter.bytes);
+    pta_buffer_free(&filter);
     end_record(writing, start, PTA_RECORD_AUXTRACE_INFO, 0);
 }
 

@@ -108,6 +108,7 @@ struct pta_recording {
     PTA_ARRAY(struct pta_input) inputs;
     struct pta_tape tape;
     struct pta_pt_config config;
+    const char *filter; /* perf's text for its address filters; or NULL */
     struct pta_origin origin;
     const char *symfs;       /* NULL if some paths are local ones; the others then start with it */
     const char *code_remedy; /* how the user can add a file to this kind of recording */

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "decode/base/util.h"
+#include "decode/files/perf_filter.h"
 
 #define CACHE_LIMIT (96 * PTA_MIB)
 /* One after each gap is enough, so a thread with more has them thinned out. */
@@ -70,6 +71,9 @@ static int map_process(struct pta_stage *stage, const struct pta_recorded_proces
             mapping->tsc = 0;
         has_memory = has_memory && pta_space_map(stage->space, mapping) != -ENOMEM;
     }
+    stage->config = recording->config;
+    if (recording->filter)
+        pta_perf_filter_read(recording->filter, all.items, all.count, &stage->config);
     pta_array_free(&all);
     uint64_t end;
     if (recording->origin.has_calls && !(recording->config.tsc && recording->has_sideband_time) &&
@@ -206,7 +210,7 @@ int pta_stage_open_trace(struct pta_stage *stage)
     if (!stage->decoder)
         stage->decoder =
             pta_decoder_new(stage->space, playback->engine, CACHE_LIMIT / (1 + stage->others));
-    stage->source = pta_thread_source_new(playback->recording, stage->thread);
+    stage->source = pta_thread_source_new(playback->recording, stage->thread, &stage->config);
     return stage->decoder && stage->source ? gather_anchors(stage) : -ENOMEM;
 }
 

@@ -19,6 +19,7 @@ struct pta_stage {
     unsigned others; /* stages at work beside it, which share the memory for caches */
     const struct pta_recorded_thread *thread;
     struct pta_space *space;
+    struct pta_pt_config config;      /* with the address filters where they lie in this process */
     struct pta_decoder *decoder;      /* NULL until a trace of the process is opened */
     struct pta_thread_source *source; /* NULL unless this thread's is */
 

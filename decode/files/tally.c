@@ -151,7 +151,7 @@ int pta_tally_trace(struct pta_stage *stage, unsigned jobs, struct pta_report *r
     pta_decoder_set_threads(stage->decoder, (unsigned)pta_max(jobs, 1));
     struct feeding feeding = {
         .stage = stage,
-        .stream = pta_stream_open(stage->decoder, &recording->config),
+        .stream = pta_stream_open(stage->decoder, &stage->config),
         .batch_size = jobs > 1
                           ? pta_min(jobs * PTA_BYTES_PER_THREAD, MAX_BATCH / (1 + stage->others))
                           : MIN_BATCH,

@@ -139,13 +139,14 @@ static int rewind_source(struct pta_pt_source *base)
 }
 
 struct pta_thread_source *pta_thread_source_new(struct pta_recording *recording,
-                                                const struct pta_recorded_thread *thread)
+                                                const struct pta_recorded_thread *thread,
+                                                const struct pta_pt_config *config)
 {
     struct pta_thread_source *source = malloc(sizeof *source);
     if (!source)
         return NULL;
     memset(source, 0, offsetof(struct pta_thread_source, buffer));
-    source->source = (struct pta_pt_source){ next, rewind_source, recording->config, NULL, 0 };
+    source->source = (struct pta_pt_source){ next, rewind_source, *config, NULL, 0 };
     source->recording = recording;
     source->thread = thread;
     source->pager = pta_recording_pager(recording, 2);

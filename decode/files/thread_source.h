@@ -27,5 +27,6 @@ struct pta_thread_source {
 
 /* Its anchors are the caller's to set. NULL if memory is short. */
 struct pta_thread_source *pta_thread_source_new(struct pta_recording *recording,
-                                                const struct pta_recorded_thread *thread);
+                                                const struct pta_recorded_thread *thread,
+                                                const struct pta_pt_config *config);
 void pta_thread_source_free(struct pta_thread_source *source);

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 import pytest
-from decoding import decode
-from harness import PROGRAMS, PTMODEL, environment, needs_model, run
+from decoding import decode, perf_script
+from harness import PROGRAMS, PTMODEL, environment, needs_model, run, tool
 
 pytestmark = needs_model
 
@@ -51,3 +51,23 @@ def test_a_programs_own_calls_are_the_same_under_a_filter(tmp_path, case):
 def test_libraries_may_call_back_through_the_programs_stubs(tmp_path):
     command = [PYTHON, "-S", "-c", "import posix; posix._exit(0)"]
     assert_filter_keeps_calls(tmp_path, PYTHON, command)
+
+
+def filter_for_functions(*names):
+    """In this program, addresses are file offsets."""
+    rows = [line.split() for line in run(tool("nm"), "-S", AWKWARD).splitlines()]
+    ranges = [f"filter 0x{row[0]}/0x{row[1]}@{AWKWARD}" for row in rows if row[-1] in names]
+    return "--filter", ",".join(ranges)
+
+
+@pytest.mark.parametrize("profile", ["sapphire-rapids", "skylake-x"])
+def test_direct_branches_leave_a_range_with_or_without_an_address(tmp_path, profile):
+    model = "--profile", profile, *filter_for_functions("recursion", "leaf")
+    path = record(tmp_path / "perf.data", [AWKWARD, "recursion", 50], *model)
+    assert calls_in(AWKWARD, path) == [("recursion", 0), ("leaf", 1)] * 50
+    assert decode(path).json == decode(path, "--decoder", "libipt").json
+
+    copy = tmp_path / "copy.data"
+    decode(path, "-o", copy)
+    assert calls_in(AWKWARD, copy) == calls_in(AWKWARD, path)
+    assert perf_script(copy, "--itrace=e") == []

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "decode/base/now.h"
+#include "decode/files/perf_filter.h"
 #include "decode/files/recording.h"
 #include "decode/pt/decoder.h"
 #include "decode/pt/packets.h"
@@ -40,6 +41,10 @@ static bool load(struct subject *subject, const char *path)
             subject->process = *process;
     if (!subject->process || !(subject->bytes = calloc(1, recording->tape.size + PTA_PT_PADDING)))
         return false;
+    const pta_mapping_list *mappings = &subject->process->mappings;
+    if (recording->filter)
+        pta_perf_filter_read(recording->filter, mappings->items, mappings->count,
+                             &recording->config);
     struct pta_pager pager = pta_recording_pager(recording, 4);
     pta_array_each (slice, &subject->process->first_thread->slices) {
         pta_tape_copy(&recording->tape, &pager, slice->from, slice->to,
