@@ -123,13 +123,17 @@ bool pta_task_can(const struct pta_task *task, int capability)
     return task->capabilities >> capability & 1;
 }
 
+bool pta_tasks_share_namespace(pid_t one, pid_t other, const char *kind)
+{
+    struct stat ones, others;
+    return stat(pta_proc_path(one, "ns/%s", kind).text, &ones) != 0 ||
+           stat(pta_proc_path(other, "ns/%s", kind).text, &others) != 0 ||
+           ones.st_ino == others.st_ino;
+}
+
 bool pta_task_shares_namespace(pid_t id, const char *kind)
 {
-    char own_path[64];
-    snprintf(own_path, sizeof own_path, "/proc/self/ns/%s", kind);
-    struct stat own, other;
-    return stat(own_path, &own) != 0 || stat(pta_proc_path(id, "ns/%s", kind).text, &other) != 0 ||
-           own.st_ino == other.st_ino;
+    return pta_tasks_share_namespace(getpid(), id, kind);
 }
 
 static void add_id(pta_ids *ids, pid_t id)

@@ -48,6 +48,8 @@ uint64_t pta_task_stack_limit(const struct pta_task *task);
 bool pta_task_knows_root(const struct pta_task *task);
 bool pta_task_can(const struct pta_task *task, int capability);
 /* `kind` is a name in /proc/ID/ns. True also where that can't be told. */
+bool pta_tasks_share_namespace(pid_t one, pid_t other, const char *kind);
+/* The same, with us. */
 bool pta_task_shares_namespace(pid_t id, const char *kind);
 
 /* Both append. Threads come oldest first, and a parent before its children. */

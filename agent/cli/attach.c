@@ -124,7 +124,7 @@ static void say_if_apart(pid_t pid, const struct pta_client *root)
 {
     struct pta_client agent;
     if (pta_find_agent(pid, &agent, &(struct pta_error){ 0 }) < 0 ||
-        pta_is_same_address(&agent.address, &root->address))
+        pta_answer_together(&agent, root))
         return;
     char url[PTA_URL_SIZE];
     pta_listener_url(&agent.address, url);

@@ -14,7 +14,8 @@ int pta_find_agent(pid_t pid, struct pta_client *agent, struct pta_error *error)
 /* Lists the files of the agent that belongs to this command. Free the result. */
 struct pta_cargo *pta_find_cargo(struct pta_error *error);
 
-bool pta_is_same_address(const struct pta_listen_address *a, const struct pta_listen_address *b);
+/* Each network namespace has its own addresses, and no family spans two. */
+bool pta_answer_together(const struct pta_client *a, const struct pta_client *b);
 /* Stops the agents in the process and in those of its descendants that answer with it. */
 int pta_detach_family(pid_t pid, struct pta_error *error);
 

@@ -23,25 +23,26 @@ static int detach_process(pid_t pid, struct pta_error *error)
     return result;
 }
 
-bool pta_is_same_address(const struct pta_listen_address *a, const struct pta_listen_address *b)
+bool pta_answer_together(const struct pta_client *a, const struct pta_client *b)
 {
-    return a->size == b->size && memcmp(&a->address, &b->address, a->size) == 0;
+    return a->address.size == b->address.size &&
+           memcmp(&a->address.address, &b->address.address, a->address.size) == 0 &&
+           pta_tasks_share_namespace(a->pid, b->pid, "net");
 }
 
 /* One that answers nowhere may be about to join. */
-static bool is_member(pid_t pid, const struct pta_listen_address *family)
+static bool is_member(pid_t pid, const struct pta_client *family)
 {
     struct pta_client agent;
     struct pta_error error;
     int result = pta_find_agent(pid, &agent, &error);
     if (result < 0)
         return result == -EAGAIN;
-    return pta_is_same_address(&agent.address, family);
+    return pta_answer_together(&agent, family);
 }
 
 /* Youngest first, so that no member takes over the address only to give it up again. */
-static int detach_descendants(pid_t pid, const struct pta_listen_address *family,
-                              struct pta_error *error)
+static int detach_descendants(pid_t pid, const struct pta_client *family, struct pta_error *error)
 {
     pta_ids descendants = { 0 };
     pta_list_descendants(pid, &descendants);
@@ -65,10 +66,10 @@ int pta_detach_family(pid_t pid, struct pta_error *error)
     struct pta_client root;
     bool has_family = pta_find_agent(pid, &root, error) == 0;
     if (has_family)
-        detach_descendants(pid, &root.address, error);
+        detach_descendants(pid, &root, error);
     int result = detach_process(pid, error);
     /* Again, for those forked meanwhile and those that failed. */
-    return result == 0 && has_family ? detach_descendants(pid, &root.address, error) : result;
+    return result == 0 && has_family ? detach_descendants(pid, &root, error) : result;
 }
 
 int pta_command_detach(int argc, char **argv)

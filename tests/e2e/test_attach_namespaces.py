@@ -99,6 +99,21 @@ def test_user_namespace_alone_needs_a_way_in_only_if_root_is_a_stranger(launch, 
         assert "threads" in json.loads(subprocess.check_output([*command, "-sS", "--noproxy", "*"]))
 
 
+@needs_root
+def test_detach_leaves_a_descendants_agent_at_the_same_address_of_another_network(launch):
+    if subprocess.run([tool("unshare"), "--net", "true"]).returncode:
+        pytest.skip("network namespaces are not allowed here")
+    inside = f'{tool("ip")} link set lo up && exec "$0" nanosleep'
+    script = f'''{tool("unshare")} --net sh -c '{inside}' "$0" & exec "$0" read'''
+    target = launch(command=["sh", "-c", script, TARGET])
+    assert [target.hear(), target.hear()] == ["ready"] * 2
+    (child,) = children_of(target.pid)
+    target.attach()
+    assert ptagent("attach", child, "--listen", target.port).stdout == target.url + "\n"
+    target.detach()
+    assert ptagent("detach", child).returncode == 0
+
+
 def test_recording_of_a_container_is_written_outside(contain, tmp_path):
     target = contain("malloc")
     target.attach("--duration", "1s", "--rate", 999, "-o", tmp_path / "trace.json")
