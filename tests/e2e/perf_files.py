@@ -171,6 +171,7 @@ class PerfFile:
     snapshot: bool = False
     per_cpu: bool = False
     sample_type: int = SAMPLE_TYPE
+    address_filter: bytes = b""
     sideband: list = field(default_factory=list)
     chunks: list = field(default_factory=list)
 
@@ -206,8 +207,10 @@ class PerfFile:
     def data(self):
         clock = (8, 0, 1, 0, 1)
         modes = (0x400, 0x800, 2 * self.per_cpu, self.snapshot, self.per_cpu)
-        timing = (0x200, 0x3C000, 2 * CRYSTAL_TICKS, 2, 0x2, 10, 0)
-        info = record(AUXTRACE_INFO, struct.pack("<18Q", 1, *clock, *modes, *timing))
+        timing = (0x200, 0x3C000, 2 * CRYSTAL_TICKS, 2, 0x2, 10)
+        text = self.address_filter
+        figures = struct.pack("<18Q", 1, *clock, *modes, *timing, len(text))
+        info = record(AUXTRACE_INFO, figures + (text and text + bytes(8 - len(text) % 8)))
         # perf empties one CPU's ring after the other, so its records are not in time order.
         by_cpu = sorted(self.sideband, key=lambda each: each[-16:-8])
         return b"".join([info, *self.chunks, *by_cpu])

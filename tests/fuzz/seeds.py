@@ -45,6 +45,8 @@ def perf_data():
     for mode, kernel in ("thread", False), ("cpu", False), ("wide", True):
         file = machine_after_a_run(mode, kernel).finish()
         yield file.as_file()
+    file.address_filter = b"filter 0x100/0x17@/program, filter 0x400117/9"
+    yield file.as_file()
     clock = struct.pack("<IIQQQ", 1, 64, 0, 1000, pf.SAMPLE_TYPE | 0x20).ljust(64, b"\0")
     yield file.as_pipe() + b"".join(
         [
