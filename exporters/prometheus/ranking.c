@@ -45,8 +45,8 @@ static void write_labels(struct pta_ranking_place *place, const char *function, 
                          uint64_t key)
 {
     char name[256], file[80], mark[16] = "";
-    bool whole = pta_copy_text(name, sizeof name, function, PTA_TEXT_LABEL) &
-                 pta_copy_text(file, sizeof file, module, PTA_TEXT_LABEL);
+    bool whole = pta_copy_text(name, sizeof name, function, PTA_TEXT_LABEL);
+    whole &= pta_copy_text(file, sizeof file, module, PTA_TEXT_LABEL);
     /* Different names must not become one series by being cut or cleaned. */
     if (!whole || strstr(name, "\xef\xbf\xbd") || strstr(file, "\xef\xbf\xbd") ||
         (!*file && strcmp(name, "other") == 0))
